@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdiff._precision import Precision
+from jaxdiff._precision import computing_in
 from jaxdiff._progress import progress_bar
 from jaxdiff.ensemble import host
 from jaxdiff.ensemble.layout import cpu_cores
@@ -27,13 +27,13 @@ _POLISH_EVALUATIONS, _POLISH_SECONDS = 100_000, 1.0  # at most
 
 
 def solve(request: Request) -> Result:
-    with Precision(request.dtype) as precision:
-        return _solve(request, precision)  # its traces are gone when the block ends
+    with computing_in(request.dtype):
+        return _solve(request)  # its traces are gone when the block ends
 
 
-def _solve(request: Request, precision: Precision) -> Result:
+def _solve(request: Request) -> Result:
     space, form = make_space(request.x0, request.bounds, request.dtype)
-    objective = trace(request.fun, request.args, space, form, precision)
+    objective = trace(request.fun, request.args, space, form)
     brake = Brake(request.began + request.timeout - min(_POLISH_SHARE * request.timeout, _POLISH_SECONDS))
     problems = _problems(request, objective, space, brake)
     method = None if request.stepper is None else Diffusing.of(request.stepper, request.fun, form, space)

@@ -15,7 +15,7 @@ from jax.extend import core
 
 from jaxdiff import _checks
 from jaxdiff._jaxprs import footprint, full_precision
-from jaxdiff._precision import Precision, forget_traces
+from jaxdiff._precision import trace_cleanly
 from jaxdiff._trees import Sealed, is_traced, pytree, static
 from jaxdiff.minimizer.space import Form, Space
 
@@ -55,7 +55,7 @@ class Objective:
         return self.program.profile
 
 
-def trace(fun: Callable, args: tuple, space: Space, form: Form, precision: Precision | None = None) -> Objective:
+def trace(fun: Callable, args: tuple, space: Space, form: Form) -> Objective:
     sealed, point = Sealed((fun, args)), jax.ShapeDtypeStruct((space.size,), space.dtype)
 
     def value(x: jax.Array, sealed: Sealed) -> jax.Array:
@@ -65,20 +65,12 @@ def trace(fun: Callable, args: tuple, space: Space, form: Form, precision: Preci
             raise TypeError(f"fun must be real, but it returned {result.dtype}")
         return result.astype(x.dtype)
 
-    def afresh() -> tuple[Any, Profile, bool]:
+    def afresh() -> Any:
         with contextlib.nullcontext() if jax.default_backend() == "cpu" else full_precision():
-            traced = jax.make_jaxpr(functools.partial(value))(point, sealed)  # a new object, which no cache knows
-        return traced, _profile(_outline(traced.jaxpr)), precision is not None and precision.watch(traced)
+            return jax.make_jaxpr(functools.partial(value))(point, sealed)  # a new object, which no cache knows
 
-    traced = None
-    if precision is not None and precision.differs:
-        with contextlib.suppress(TypeError):  # if it is a real fault, it will come again
-            traced, profile, is_suspect = afresh()
-        if traced is None or (is_suspect and not profile.is_vetted):
-            traced = None
-            forget_traces()
-    if traced is None:
-        traced, profile, _ = afresh()
+    traced = trace_cleanly(afresh, lambda traced: _profile(_outline(traced.jaxpr)).is_vetted)
+    profile = _profile(_outline(traced.jaxpr))
     constants, numbers = jax.tree.map(_unknown_to_jax, (list(traced.consts), jax.tree.leaves(sealed)))
     objective = Objective(constants, numbers, Program(profile, traced.jaxpr))
     if not profile.is_vetted:

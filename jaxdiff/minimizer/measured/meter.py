@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdiff._precision import Precision
 from jaxdiff._trees import PyTree
 from jaxdiff.minimizer.objective import Objective, trace
 from jaxdiff.minimizer.request import Request
@@ -17,7 +16,7 @@ from jaxdiff.steppers.approximation import check_signature
 
 
 class Meter:
-    def __init__(self, request: Request, measure: Callable, precision: Precision) -> None:
+    def __init__(self, request: Request, measure: Callable) -> None:
         check_signature(measure, request.args)
         self.space, self.form = make_space(request.x0, request.bounds, request.dtype)
         self._random = np.random.default_rng([*request.seed, 1])
@@ -25,7 +24,7 @@ class Meter:
         def keyed(x: PyTree, words: jax.Array, *args: Any) -> Any:
             return measure(x, Keys.wrap(words), *args)
 
-        objective = trace(keyed, (np.zeros(2, np.uint32), *request.args), self.space, self.form, precision)
+        objective = trace(keyed, (np.zeros(2, np.uint32), *request.args), self.space, self.form)
         self._objective = jax.device_put(objective)
 
     def read(self, x: np.ndarray) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdiff._precision import Precision
+from jaxdiff._precision import computing_in
 from jaxdiff._progress import progress_bar
 from jaxdiff._trees import PyTree
 from jaxdiff.minimizer.measured import stepping
@@ -31,12 +31,12 @@ def solve(request: Request, measured: Measured) -> Result:
                 "function in JAX and give it as jd.noisy(measure)"
             )
         return _search(request, measured, _caller(measured, request.args))
-    with Precision(request.dtype) as precision:
-        return _solve_in_jax(request, measured, precision)  # its traces are gone when the block ends
+    with computing_in(request.dtype):
+        return _solve_in_jax(request, measured)  # its traces are gone when the block ends
 
 
-def _solve_in_jax(request: Request, measured: Measured, precision: Precision) -> Result:
-    meter = Meter(request, measured.fun, precision)
+def _solve_in_jax(request: Request, measured: Measured) -> Result:
+    meter = Meter(request, measured.fun)
     return _search(request, measured, meter.read_first) if request.stepper is None else stepping.solve(request, meter)
 
 
