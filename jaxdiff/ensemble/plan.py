@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxdiff._indices import check_indices
 from jaxdiff._trees import Sealed, flatten_exactly, nbytes
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.host import memory_of
@@ -14,6 +15,7 @@ from jaxdiff.ensemble.job import Job, start_particle
 from jaxdiff.ensemble.layout import Layout, choose_layout
 from jaxdiff.ensemble.mesh import DeviceSlab, Split
 from jaxdiff.ensemble.slab import Slabs
+from jaxdiff.observe import Watcher
 
 
 @jax.tree_util.register_static
@@ -69,7 +71,13 @@ def make_plan(
     def step(state: Any, noise: dict[str, jax.Array]) -> Any:
         return kernel.advance(kernel.read(kernel.pack(state)), noise, coefficients, zero)
 
+    def observe(x: Any) -> list:
+        pairs, time = zip(job.observables, particle.notes, strict=True), job.began.time
+        return [o.watch(n, x, time) if isinstance(o, Watcher) else o.measure(x, job.stepper) for o, n in pairs]
+
     traced = jax.make_jaxpr(step)(particle.state, noise)
+    check_indices("a function given to the stepper", traced)
+    check_indices("an observable", jax.make_jaxpr(observe)(point))
     if split:
         layout = choose_layout(kernel, traced, split.share, longest_leg, 1, on_cpu)
         layout = dataclasses.replace(layout, particles=origin.particles, slabs=split.mesh.size)
