@@ -3,6 +3,7 @@ import fcntl
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -21,6 +22,9 @@ from jaxdiff.ensemble import drivers
 from jaxdiff.ensemble.checkpoint import digests, saver, store
 from tests.oracles import assert_same
 from tests.processes import in_process
+
+# When one read of a damaged save fails, orbax closes its event loop on the others.
+pytestmark = pytest.mark.filterwarnings("ignore:(?s).*Event loop is closed:pytest.PytestUnraisableExceptionWarning")
 
 SAMPLE = Path(__file__).parent / "checkpoint-format-1"
 DATA = np.linspace(0.5, 1.5, 50)
@@ -216,6 +220,19 @@ def test_another_spelling_of_the_same_run_is_taken(sample):
 
     same = {"U": renamed, "temperature": 1, "x0": jnp.array(1), "seed": jax.random.key(7)}
     assert run(str(sample), 200, **same).steps[-1] == 200
+
+
+def test_the_user_can_vouch_for_code_that_traces_differently(sample, whole):
+    def retraced(x, centre):
+        return WELL(x, centre) + 0
+
+    with pytest.raises(ValueError, match=r"potential differs.*jax was 0\.10\.1") as refusal:
+        run(sample, 200, U=retraced)
+    Path(re.search("empty file (.*) to resume", str(refusal.value))[1]).touch()
+    assert_same(run(sample, 200, U=retraced).observed["x"].mean[:2], whole.observed["x"].mean[:2])
+    for change in ({"U": well(scale=2)}, {"U": retraced, "seed": 8}, {"U": retraced, "steps": 100}):
+        with pytest.raises(ValueError, match="different run"):
+            run(sample, **change)
 
 
 def through_numpy(slope):

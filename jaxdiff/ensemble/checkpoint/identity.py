@@ -51,7 +51,8 @@ def describe_values(job: Job, origin: Origin, names: list[str], records: Records
     return found
 
 
-def describe_code(job: Job, origin: Origin, names: list[str]) -> Description:
+def describe_code(job: Job, origin: Origin, names: list[str]) -> tuple[Description, Description]:
+    """The user's functions, and the state that they give a particle."""
     found: Description = {}
 
     def rehearse(sealed: Sealed) -> Particle:
@@ -62,7 +63,7 @@ def describe_code(job: Job, origin: Origin, names: list[str]) -> Description:
     layout = [
         (jax.tree_util.keystr(path), leaf.shape, str(leaf.dtype)) for path, leaf in jax.tree.leaves_with_path(particle)
     ]
-    return found | {"the shape of a particle": digests.digest(layout)}
+    return found, {"the shape of a particle": digests.digest(layout)}
 
 
 def differences(saved: Description, given: Description) -> list[str]:

@@ -35,10 +35,10 @@ class Saver:
         self.store, self.signals = Store(folder, plan.split), HeldSignals()
         if split := plan.split:
             job, origin = split.place(job, P()), split.place(origin, split.spec_of(origin))
-        code = identity.describe_code(job, origin, names)
-        self.identity = identity.describe_values(job, origin, names, records) | code
+        self.code, shape = identity.describe_code(job, origin, names)
+        self.identity = identity.describe_values(job, origin, names, records) | self.code | shape
         # JAX would reuse a loop compiled before a global changed, and the save would not be what it says it is.
-        self.plan = dataclasses.replace(plan, code=digests.digest(code))
+        self.plan = dataclasses.replace(plan, code=digests.digest(self.code, shape))
         self.saved_step = -1
 
     @contextlib.contextmanager
@@ -77,13 +77,22 @@ class Saver:
         with self.store.reading():
             differences = identity.differences(note["run"], self.identity)
             taken, version = note["step"] - int(self.job.began.count), note["jax"]
+            retraced = note["run"] | {path: code for path, code in self.code.items() if path in note["run"]}
+        advice = "Repeat the original call, or give another folder."
+        if differences and retraced == self.identity:
+            # Only the user can tell an upgrade from an edit. The name vouches for this code and no other.
+            voucher = self.store.folder / f"same-code-{self.plan.code[:12]}"
+            differences = [] if voucher.exists() else differences
+            advice += (
+                f" A new version of jax or another library can also trace the same code differently (jax was {version}"
+                f", and is {jax.__version__}). If your code is unchanged, create the empty file {voucher} to resume."
+            )
         if not differences and taken > self.records.steps:
             differences = [f"it has taken {taken:,} steps, more than steps={self.records.steps:,}"]
         if differences:
-            upgraded = f" It was saved under jax {version}, which may trace the same code differently."
             raise ValueError(
                 f"the checkpoint in {self.store.folder} belongs to a different run: {'; '.join(differences[:4])}. "
-                "Repeat the original call, or give another folder." + upgraded * (version != jax.__version__)
+                + advice
             )
         return note
 
