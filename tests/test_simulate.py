@@ -246,10 +246,25 @@ def test_a_whole_number_that_becomes_a_float_is_not_truncated():
         jd.simulate(Wrapper(Underdamped(0.1, 1.0), lambda x: Moving(x, 0, 0)), [1], 5)
 
 
-def test_continuing_in_another_precision_or_on_another_clock_is_noticed():
-    state = jd.simulate(jd.simulated_annealing(bowl, 0.1, 2, 10), [1], 50).state
-    with pytest.warns(jd.SimulationWarning, match="had reached time 5"):
-        jd.simulate(jd.simulated_annealing(bowl, 0.01, 2, 10), state, 1)
+def test_a_gain_goes_on_from_the_runs_time_with_another_step_size():
+    def field(x, key):
+        return 1.0
+
+    def go_on(step_size, x0):
+        return jd.simulate(jd.robbins_monro(field, step_size, jd.gains.power_law(1, 1)), x0, 50)
+
+    def exact(h):
+        times = np.concatenate([0.1 * np.arange(50), 5 + h * np.arange(50)])
+        return np.sum(np.repeat([0.1, h], 50) / (times + 1))
+
+    state = go_on(0.1, [0]).state
+    for h in (0.01, 0.1, 0.3):
+        assert go_on(h, state).positions[0] == pytest.approx(exact(h), rel=1e-5)
+    slope = jax.jacfwd(lambda h: go_on(h, state).positions[0])(0.1)
+    assert slope == pytest.approx((exact(0.1001) - exact(0.0999)) / 2e-4, rel=1e-4)
+
+
+def test_continuing_in_another_precision_is_refused():
     with jax.enable_x64(True):
         state = jd.simulate(STEPPER, [1], 1).state
     with pytest.raises(ValueError, match="enable_x64"):

@@ -1,13 +1,10 @@
 """Whether a run's results can be trusted, and what to do if not."""
 
-import math
 import warnings
 from typing import Any, NamedTuple
 
 from jaxdiff import _laws
-from jaxdiff.ensemble.run import Clock
 from jaxdiff.steppers.approximation import Approximation
-from jaxdiff.steppers.gradient import GainDiffusion
 from jaxdiff.steppers.guard import MILDEST_CUT, GuardMemory
 from jaxdiff.steppers.metropolis import MetropolisMemory
 
@@ -41,19 +38,6 @@ def examine(memory: Any, diverged: Any, count: Any, steps: int) -> Health:
         stuck = (memory.accepted == 0) & (memory.rejected >= _STUCK_STEPS) & ~diverged
         return health._replace(stuck=xp.count_nonzero(stuck))
     return health
-
-
-def warn_of_time_jump(stepper: Any, began: Clock) -> None:
-    """A gain reads the time as count × step_size, which a new step size moves."""
-    if not isinstance(stepper, GainDiffusion | Approximation):
-        return
-    time = int(began.count) * float(stepper.step_size)
-    if not math.isclose(time, float(began.time), rel_tol=1e-3):
-        message = (
-            f"the run had reached time {float(began.time):g}, but with this step_size the gain goes on from count × "
-            f"step_size = {time:g}. Keep the step size, or start from run.positions to begin again at time 0."
-        )
-        warnings.warn(message, SimulationWarning, stacklevel=3)
 
 
 def warn(health: Health, stepper: Any, particles: int, count: int) -> None:

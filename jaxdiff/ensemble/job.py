@@ -9,6 +9,8 @@ from jaxdiff import _checks, noise
 from jaxdiff._trees import PyTree, as_position, flatten_exactly, pytree, static
 from jaxdiff.ensemble.run import Clock
 from jaxdiff.observe import Observable, Watcher
+from jaxdiff.steppers.approximation import Approximation
+from jaxdiff.steppers.gradient import GainDiffusion
 from jaxdiff.steppers.protocol import Rule, State, Stepper, all_finite
 
 
@@ -20,6 +22,18 @@ class Job:
     observables: tuple[Observable, ...]
     seed: Any
     began: Clock
+
+    def ticks(self, counts: jax.Array) -> jax.Array:
+        """The counts at which to ask for coefficients.
+
+        A gain reads the time as count × step_size. So after steps of another size it gets time / step_size instead.
+        """
+        if not isinstance(self.stepper, GainDiffusion | Approximation):
+            return counts
+        ticks = self.began.time / self.stepper.step_size + (counts - self.began.count)
+        # Where only round-off parts the two, a continued run keeps the bits of an unbroken one.
+        is_unchanged = abs(counts - ticks) <= 16 * jnp.finfo(ticks.dtype).eps * ticks
+        return ticks + jax.lax.stop_gradient(jnp.where(is_unchanged, counts - ticks, 0))
 
 
 @pytree

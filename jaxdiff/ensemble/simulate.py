@@ -108,7 +108,6 @@ def simulate(
         symptoms = jax.tree.map(np.asarray, symptoms)  # views, on which NumPy needs no compiling
     report = health.examine(*symptoms, steps)
     if direct:
-        health.warn_of_time_jump(stepper, began)
         health.warn(report, stepper, origin.particles, int(clock.count))
 
     counts = (np.asarray(began.count) if direct else began.count) + records.stops.astype(np.int32)

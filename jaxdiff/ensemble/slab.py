@@ -80,7 +80,7 @@ class Slabs:
         elapsed = jnp.cumsum(durations) if callable(step_size) else (offsets + 1) * durations
         later = clock.after(length, jnp.where(length > 0, elapsed[length - 1], 0))
         times = clock.time + (elapsed + clock.lost)
-        return Leg(clock.count, length, jax.vmap(self.kernel.coefficients)(counts), times), later
+        return Leg(clock.count, length, jax.vmap(self.kernel.coefficients)(self.job.ticks(counts)), times), later
 
     def summarize(self, slab: Block, first: jax.Array, time: jax.Array) -> tuple:
         """One summary for each observable."""
