@@ -177,6 +177,16 @@ class TestExact:
         result, _ = minimize(lambda x: sphere(x - 1), bounds=[(-5, 5)] * 201, maxfev=1500)
         assert result.fun < 201 / 4
 
+    def test_seeds_and_stops_as_scipy_has_them(self):
+        def stop(so_far):
+            if so_far.nfev > 40:
+                raise StopIteration
+
+        kinds = (np.random.default_rng, np.random.default_rng, np.random.RandomState)
+        first, again, other = (minimize(rastrigin, bounds=BOX, seed=kind(1), callback=stop) for kind in kinds)
+        assert first[0].status == jd.Status.CALLBACK
+        assert first[1].values == again[1].values != other[1].values
+
     def test_a_shape_of_one_is_a_number(self):
         assert type(jd.minimize(jd.blackbox(lambda x: x**2), x0=[1.0], maxfev=9).fun) is float
 

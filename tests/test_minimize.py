@@ -161,6 +161,18 @@ def test_search_keeps_to_its_budget_and_its_bounds():
     assert np.abs(seen).max() <= 1
 
 
+def test_search_has_no_derivative_but_the_lowest_value_has():
+    def fun(x, centre):
+        return (x - centre) ** 2
+
+    def lowest(centre, hold=jax.lax.stop_gradient):
+        return fun(jd.search(fun, bounds=(-1, 1), args=(hold(centre),), budget=20).x, centre)
+
+    assert jax.grad(lowest)(3.0) == 4
+    with pytest.raises(TypeError, match="stop_gradient"):
+        jax.jacfwd(lowest)(3.0, jnp.asarray)
+
+
 def test_search_refuses_a_blackbox():
     with pytest.raises(TypeError, match=r"jd\.minimize"):
         jd.search(jd.blackbox(np.sum), x0=[1.0], budget=100)

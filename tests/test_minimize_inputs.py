@@ -1,6 +1,7 @@
 """Inputs that trip optimisers. Most share one function, with its variants in `args`, so that it compiles once."""
 
 import _thread
+import functools
 import math
 
 import jax
@@ -21,6 +22,8 @@ KINDS = {
     "cone": jnp.linalg.norm,
     "slope": jnp.sum,
     "rugged": lambda z: jd.potentials.rastrigin(z),
+    "saddle": lambda z: (z[0] - 0.3) ** 2 + (z[1] ** 2 - 1) ** 2,
+    "quartic": lambda z: jd.potentials.quartic(z),
 }
 BOX = [(-2, 2)] * 2
 seen = []
@@ -95,6 +98,22 @@ def test_open_and_huge_sides(side):
     np.testing.assert_allclose(solve(centre=3.0, bounds=[side] * 2).x, 3, rtol=1e-9)
 
 
+def test_a_very_wide_box_does_not_merge_the_minima():
+    values = [minimum.fun for minimum in solve("quartic", bounds=[(-1e5, 2e5)] * 2).minima]
+    np.testing.assert_allclose(values, [-16 / 3, -37 / 12, -37 / 12, -5 / 6])
+
+
+@pytest.mark.parametrize("stop", [{"callback": lambda so_far: so_far.nit == 6}, {"target": 1e-20}, {}])
+@pytest.mark.parametrize("box", [None, [(-2, 2), (0, 2)]])
+def test_a_saddle_is_not_listed_as_a_minimum_however_the_search_stops(stop, box):
+    result = solve("saddle", x0=[1, 0], bounds=box, **stop)
+    assert [minimum.fun for minimum in result.minima] == pytest.approx([0] * len(result.minima))
+
+
+def test_an_early_stop_lists_the_minima_at_which_descents_met():
+    assert len(solve("quartic", bounds=[(-4, 3)] * 2, callback=lambda so_far: so_far.nit == 6).minima) == 4
+
+
 def test_a_minimum_on_a_far_wall_is_found():
     result = solve("slope", bounds=[(-1e300, 1e300)] * 2)
     assert result.success
@@ -118,11 +137,27 @@ def test_a_minimum_on_a_far_wall_is_found():
         ({"bounds": BOX, "target": math.nan}, "target"),
         ({"bounds": BOX, "dtype": np.float16}, "dtype"),
         ({"bounds": BOX, "callback": 3}, "callback"),
+        ({"bounds": BOX, "callback": lambda x, f, context: False}, r"callback\(result\).*\(x, f, context\)"),
+        ({"bounds": BOX, "maxfun": 9, "rng": 1}, "maxfun: write maxfev.*\n- rng: write seed"),
+        ({"bounds": ([0, 0], [5, 20])}, "two ways"),
+        ({"bounds": {"a": (0, 1), "b": (0, 1)}}, "jd.reflecting"),
     ],
 )
 def test_a_mistake_is_named(options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         solve(**options)
+
+
+def test_bounds_by_position_lead_to_the_right_call():
+    with pytest.raises(TypeError, match=r"jd\.minimize\(fun, bounds="):
+        jd.minimize(jnp.sum, BOX)
+
+
+@pytest.mark.parametrize("call", [jd.minimize, functools.partial(jd.search, budget=9)])
+def test_a_function_of_more_coordinates_than_the_bounds_have_is_refused(call):
+    for _ in range(2):
+        with pytest.raises(ValueError, match="fun reads index 2"):
+            call(lambda x: x[0] + x[1] + x[2], bounds=BOX)
 
 
 def test_every_way_to_write_the_start_and_the_bounds_gives_the_same_result():
@@ -146,9 +181,9 @@ def test_one_number_is_a_value_and_two_are_an_error():
         jd.minimize(lambda x: x**2, x0=[1, 1])
 
 
-@pytest.mark.parametrize("fun", [lambda x: np.sin(x).sum(), lambda x: x[0] if x[0] > 0 else 0.0])
+@pytest.mark.parametrize("fun", [lambda x: np.sin(x).sum(), lambda x: x[0] if x[0] > 0 else 0.0, lambda x: x[x > 0]])
 def test_a_function_that_cannot_be_traced_points_to_blackbox(fun):
-    with pytest.raises(TypeError, match=r"jd\.blackbox"):
+    with pytest.raises((TypeError, IndexError), match=r"jd\.blackbox"):
         jd.minimize(fun, x0=[1.0])
 
 

@@ -26,11 +26,14 @@ class Archive:
     """Higher minima can no longer make the list."""
     depth: float = 0.0
     """About how much the function varies."""
+    is_verified: bool = False
+    """Whether doubtful rows have been weeded out."""
 
     def margin(self, value: float) -> float:
         """Values that are closer than this count as the same."""
         eps = float(np.finfo(self.space.dtype).eps)
-        return eps**0.65 * abs(value) + eps**0.75 * self.depth
+        # In a very wide box the depth says nothing of the round-off at the bottom, and would merge all its minima.
+        return eps**0.65 * abs(value) + min(eps**0.75 * self.depth, eps**0.5)
 
     def with_minima(self, points: np.ndarray, values: np.ndarray) -> "Archive":
         rows = np.column_stack([points, values, np.ones(len(values))])[values < self.cutoff]
@@ -43,7 +46,19 @@ class Archive:
         if not np.isfinite(value):
             return []
         unflatten, dtype = self.form.unflatten, self.space.dtype
-        return [Minimum(unflatten(r[:-2].astype(dtype)), float(r[-2]), max(int(r[-1]), 1)) for r in self.rows(x, value)]
+        best, *others = self.rows(x, value)
+        rows = [best, *(row for row in others if self.is_verified or self.is_evident(row))]
+        return [Minimum(unflatten(r[:-2].astype(dtype)), float(r[-2]), max(int(r[-1]), 1)) for r in rows]
+
+    def is_evident(self, row: np.ndarray) -> bool:
+        """Whether it is a minimum even without a check.
+
+        No two descents stall at the same value. They meet on a saddle only if they are held on its ridge, as they
+        can be by a symmetric start or by a wall.
+        """
+        space, x = self.space, row[:-2, None]
+        is_held = (x == space.start) | (x == space.lower) | (x == space.upper)
+        return bool(row[-1] > 1 and not np.any(is_held & (space.lower < space.upper)))
 
     def rows(self, x: np.ndarray, value: float) -> list[np.ndarray]:
         rows = []

@@ -4,15 +4,14 @@ The mobility's factor is updated as in the matrix adaptation strategy (Beyer and
 decomposition. A generation is several turns, each ranked on its own, so a larger ensemble needs no new compilation.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxdiff._trees import pytree, select
+from jaxdiff.minimizer.adaptation import Rates, growth, learning_rates, rank_weights
 from jaxdiff.minimizer.move import Dice, Move, Probe
 from jaxdiff.minimizer.space import Space
 
@@ -80,9 +79,9 @@ class Covariance(Move):
         values, lane, z = probe.values, jnp.arange(self.width), dice.normal
         is_ahead = (values[:, None] < values) | ((values[:, None] == values) & (lane[:, None] < lane))
         rank = jnp.sum(is_ahead, axis=0, dtype=jnp.int32)
-        better, worse = (jnp.asarray(weights, space.dtype)[rank] for weights in _weights(self.width))
-        rates = self._rates(space.size, state.cloud.turns)
-        weighted = z * (better - rates.shrink * worse)
+        better, worse = (jnp.asarray(weights, space.dtype)[rank] for weights in rank_weights(self.width))
+        _, shrink = self._rates(space.size, state.cloud.turns)
+        weighted = z * (better - shrink * worse)
         now = state.generation
         generation = Generation(
             now.turns + 1,
@@ -95,26 +94,21 @@ class Covariance(Move):
         is_complete = generation.turns >= state.cloud.turns
         return lax.cond(is_complete, lambda: self._breed(state, space, dice, record), lambda: state)
 
-    def _rates(self, size: int, turns: jax.Array) -> "_Rates":
-        parents = turns / float(np.sum(_weights(self.width)[0] ** 2))
-        speed = 1 if size <= FULL_UP_TO else (size + 2) / 3
-        path = (parents + 2) / (size + parents + 5)
-        one = speed * 2 / ((size + 1.3) ** 2 + parents)
-        many = jnp.minimum(1 - one, speed * 2 * (parents - 1.75 + 1 / parents) / ((size + 2) ** 2 + parents))
-        damping = 1 + path + 2 * jnp.maximum(jnp.sqrt((parents - 1) / (size + 1)) - 1, 0)
-        return _Rates(parents, path, path / damping, one, many, jnp.minimum(1, 0.1 / many))
+    def _rates(self, size: int, turns: jax.Array) -> tuple[Rates, jax.Array]:
+        """With the weight of the worse half, along which the mobility shrinks."""
+        rates = learning_rates(jnp, size, self.width, turns, speed=1 if size <= FULL_UP_TO else (size + 2) / 3)
+        return rates, jnp.minimum(1, 0.1 / rates.many)
 
     def _breed(self, state: Clouds, space: Space, dice: Dice, record: jax.Array) -> Clouds:
         cloud, (turns, shift, stretch, lowest, quartile), size = state.cloud, state.generation, space.size
-        rates, shift = self._rates(size, turns), shift / turns
-        path = (1 - rates.path) * cloud.path + jnp.sqrt(rates.path * (2 - rates.path) * rates.parents) * shift
+        (rates, shrink), shift = self._rates(size, turns), shift / turns
+        path = (1 - rates.path) * cloud.path + rates.push * shift
         change = rates.one * _outer(cloud.factor, path, path) + rates.many * stretch / turns
-        kept = 1 - (rates.one + rates.many * (1 - rates.shrink)) / 2
-        usual_length = math.sqrt(size) * (1 - 1 / (4 * size) + 1 / (21 * size**2))
+        kept = 1 - (rates.one + rates.many * (1 - shrink)) / 2
         spread = quartile / turns - lowest
         cloud = Cloud(
             cloud.mean + space.scale * cloud.sigma * _times(cloud.factor, shift),
-            cloud.sigma * jnp.exp(jnp.minimum(rates.sigma * (jnp.linalg.norm(path) / usual_length - 1), 1)),
+            cloud.sigma * growth(jnp, path, rates),
             kept * cloud.factor + _times(cloud.factor, change) / 2,
             path,
             turns,
@@ -146,19 +140,6 @@ class Covariance(Move):
         return state._replace(cloud=cloud, turns=turns, is_small=is_small, runs=state.runs + 1)
 
 
-class _Rates(NamedTuple):
-    parents: jax.Array
-    """The effective number of particles behind the mean."""
-    path: jax.Array
-    sigma: jax.Array
-    one: jax.Array
-    """How fast the mobility learns from the path."""
-    many: jax.Array
-    """How fast it learns from a generation."""
-    shrink: jax.Array
-    """The weight of the worse half, along which it shrinks."""
-
-
 def _cloud(mean: jax.Array, sigma: jax.Array, turns: jax.Array) -> Cloud:
     factor = jnp.eye(len(mean), dtype=mean.dtype) if len(mean) <= FULL_UP_TO else jnp.ones_like(mean)
     zero = jnp.zeros_like(sigma)
@@ -168,13 +149,6 @@ def _cloud(mean: jax.Array, sigma: jax.Array, turns: jax.Array) -> Cloud:
 def _generation(cloud: Cloud) -> Generation:
     zero = jnp.zeros_like(cloud.sigma)
     return Generation(zero, jnp.zeros_like(cloud.path), jnp.zeros_like(cloud.factor), zero + jnp.inf, zero)
-
-
-def _weights(width: int) -> tuple[np.ndarray, np.ndarray]:
-    """By rank, those of the better half and those of the worse. Each adds up to 1."""
-    weights = np.log((width + 1) / 2) - np.log(np.arange(1, width + 1))
-    better, worse = np.maximum(weights, 0), np.maximum(-weights, 0)
-    return better / better.sum(), worse / worse.sum()
 
 
 def _times(factor: jax.Array, columns: jax.Array) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 
 from jaxdiff.minimizer.hops import Hops
@@ -48,13 +49,15 @@ def verify_minima(portfolio: Portfolio, maxfev: float) -> None:
             nudges = _NUDGE * np.minimum(space.scale, abs(points) + 1) * portfolio.random.normal(size=points.shape)
             starts = (points + nudges).astype(space.dtype)
             if (walkers := portfolio.refine(move, starts, turns, maxfev)) is None:
-                kept += list(rows)
+                kept += filter(ledger.archive.is_evident, rows)
                 continue
-            ends, values = np.asarray(walkers.descent.x).T, np.asarray(walkers.descent.value)
-            for row, x, value in zip(rows, ends, values, strict=False):
+            descent = jax.device_get(walkers.descent)
+            for row, x, value, has_converged in zip(
+                rows, descent.x.T, descent.value, descent.has_converged, strict=False
+            ):
                 if ledger.is_lower(value, row[-2]):
                     moved.append(np.array([*x, value, row[-1]]))
-                else:
+                elif has_converged or ledger.archive.is_evident(row):
                     kept.append(row)
         doubtful = moved
-    ledger.archive = dataclasses.replace(ledger.archive, tables=(np.array(kept),))
+    ledger.archive = dataclasses.replace(ledger.archive, tables=(np.array(kept),), is_verified=True)

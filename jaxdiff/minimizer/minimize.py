@@ -10,10 +10,12 @@ from jaxdiff.ensemble import host
 from jaxdiff.minimizer import compiled
 from jaxdiff.minimizer.measured.functions import Measured
 from jaxdiff.minimizer.measured.solve import solve as solve_measured
+from jaxdiff.minimizer.porting import explains_scipy_calls
 from jaxdiff.minimizer.request import check_request
 from jaxdiff.minimizer.result import Result
 
 
+@explains_scipy_calls
 def minimize(
     fun: Callable,
     *,
@@ -40,7 +42,7 @@ def minimize(
             `jd.reflecting(lower, upper)` or `jd.periodic(lower, upper)`, which also bound matrices and pytrees.
         args: data for `fun`. New data of the same shape does not recompile.
         method: "auto", or a stepper such as `jd.simulated_annealing(fun, ...)`.
-        seed: an int or a JAX key; 0 if left out.
+        seed: an int, a JAX key or a NumPy generator; 0 if left out.
         target: search until a value is no higher than this.
         maxfev: search for this many evaluations at most; one with its gradient counts once.
         timeout: search for this many seconds, compilation included.

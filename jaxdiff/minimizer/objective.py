@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxdiff import _checks
+from jaxdiff._indices import check_indices
 from jaxdiff._jaxprs import footprint, full_precision
 from jaxdiff._precision import trace_cleanly
 from jaxdiff._trees import Sealed, is_traced, pytree, static
@@ -60,7 +61,7 @@ def trace(fun: Callable, args: tuple, space: Space, form: Form) -> Objective:
 
     def value(x: jax.Array, sealed: Sealed) -> jax.Array:
         fun, args = sealed.content
-        result = _checks.scalar_result("fun", _checks.call_traced("fun", fun, form.unflatten(x), *args))
+        result = _checks.scalar_result("fun", _call(fun, form.unflatten(x), *args))
         if jnp.iscomplexobj(result):
             raise TypeError(f"fun must be real, but it returned {result.dtype}")
         return result.astype(x.dtype)
@@ -71,11 +72,23 @@ def trace(fun: Callable, args: tuple, space: Space, form: Form) -> Objective:
 
     traced = trace_cleanly(afresh, lambda traced: _profile(_outline(traced.jaxpr)).is_vetted)
     profile = _profile(_outline(traced.jaxpr))
+    if not profile.is_vetted or any(var.aval.dtype in (np.int32, np.int64) for var in traced.jaxpr.constvars):
+        check_indices("fun", traced)
     constants, numbers = jax.tree.map(_unknown_to_jax, (list(traced.consts), jax.tree.leaves(sealed)))
     objective = Objective(constants, numbers, Program(profile, traced.jaxpr))
     if not profile.is_vetted:
         _study(objective, point)
     return objective
+
+
+def _call(fun: Callable, *args: Any) -> Any:
+    """NumPy code fails on tracers in many ways, such as by assigning to an entry or by a mask."""
+    try:
+        return _checks.call_traced("fun", fun, *args)
+    except Exception as error:
+        if "jd.blackbox" not in str(error):
+            error.add_note("JAX was tracing fun. If fun is written for NumPy, call jd.minimize(jd.blackbox(fun), ...).")
+        raise
 
 
 def _unknown_to_jax(leaf: Any) -> Any:

@@ -5,7 +5,7 @@ Effort is counted in operations, not in seconds, so that a repeated search takes
 
 import dataclasses
 import math
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import jax
@@ -80,7 +80,13 @@ class Portfolio:
                 copy = sum(arm is other and task[0][0].problem is problem for other, task in tasks)
                 tasks.append((arm, self._task(arm, problem, copy, effort, evaluations)))
                 evaluations -= sum(searcher.move.evaluations * turns for searcher, turns in tasks[-1][1])
-        self._run(tasks)
+        futures = self._submit(tasks)
+        if threads > 1 and not ledger.rounds and evaluations == self.problems[0].brake.deadline == math.inf:
+            # With no limit every move will run, so the first thread to come free compiles those that wait.
+            for arm in self.arms[threads:]:
+                waiting = Searcher(arm.move, self.problems[0], np.zeros(2, np.uint32), ledger.space.start, local=False)
+                self.pool.submit(waiting.prepare)
+        self._await(futures)
         ledger.rounds += bool(tasks)
         return bool(tasks)
 
@@ -118,13 +124,16 @@ class Portfolio:
         if not (turns and problem.target < ledger.value < np.inf) or problem.brake.is_on:
             return None
         searcher = self._searcher(move, problem, start, local=True)
-        self._run([(None, [(searcher, turns)])])
+        self._await(self._submit([(None, [(searcher, turns)])]))
         return searcher.progress.state
 
-    def _run(self, tasks: list[tuple[Arm | None, Task]]) -> None:
+    def _submit(self, tasks: list[tuple[Arm | None, Task]]) -> list[Future]:
         """Only the pool evaluates, so that Ctrl-C, which stops the calling thread, loses nothing."""
         self._running = tasks
-        for future in [self.pool.submit(_work, task, self.ledger.value) for _, task in tasks]:
+        return [self.pool.submit(_work, task, self.ledger.value) for _, task in tasks]
+
+    def _await(self, futures: list[Future]) -> None:
+        for future in futures:
             future.result()
         self.collect()
 

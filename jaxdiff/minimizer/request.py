@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxdiff import _checks, noise
 from jaxdiff._trees import PyTree
+from jaxdiff.minimizer.porting import check_callback
 from jaxdiff.minimizer.result import Result
 from jaxdiff.steppers.protocol import check_args
 
@@ -60,6 +61,9 @@ def check_request(
         )
     if callback is not None:
         _checks.function("callback", callback)
+        callback = check_callback(callback)
+    if isinstance(seed, np.random.Generator | np.random.RandomState):
+        seed = int.from_bytes(seed.bytes(8))
     if dtype not in (np.float32, np.float64, float, "float32", "float64"):
         raise ValueError(f"dtype must be float32 or float64, got {dtype!r}")
     return Request(

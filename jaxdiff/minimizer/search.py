@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -54,8 +54,23 @@ def search(
     return _search(objective, space, noise.seed_words(0 if seed is None else seed), form, budget, on_cpu)
 
 
+@jax.custom_jvp
+def _without_derivative(inputs: PyTree) -> PyTree:
+    """Forward mode would otherwise give the derivative of the path that the search took, not that of its answer."""
+    return inputs
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(inputs: PyTree, tangents: PyTree) -> NoReturn:
+    raise TypeError(
+        "search has no derivative. For that of the lowest value, search with jax.lax.stop_gradient(args), and then "
+        "evaluate fun(found.x, *args)"
+    )
+
+
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
 def _search(objective: Objective, space: Space, seed: jax.Array, form: Form, budget: int, on_cpu: bool) -> Found:
+    objective, space = _without_derivative((objective, space))
     # Many problems at once fill an accelerator, so each is as narrow as on a CPU.
     moves, refiners = choose_moves(objective.profile, space.size, budget / 2, on_cpu=True)
     refiner, best = refiners[0], Found(space.start, jnp.array(jnp.inf, space.dtype))

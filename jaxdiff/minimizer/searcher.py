@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import lax
 
-from jaxdiff._trees import Sealed, flatten_exactly, select
+from jaxdiff._trees import Sealed, flatten_exactly
 from jaxdiff.ensemble.layout import WIDE_VECTORS
 from jaxdiff.minimizer import evaluator
 from jaxdiff.minimizer.evaluator import Orders, Progress
@@ -43,25 +44,31 @@ class Problem(NamedTuple):
 class Searcher:
     def __init__(self, move: Move, problem: Problem, stream: np.ndarray, start: np.ndarray, local: bool) -> None:
         self.move, self.problem, self.local = move, problem, local
-        self._stream, self._start = stream, np.broadcast_to(start, (len(start), move.width))
+        data = (Sealed(move), problem.objective.constants, problem.objective.args, problem.space)
+        self._stream, self._inputs = stream, (data, np.broadcast_to(start, (len(start), move.width)), np.bool_(local))
         self.progress: Any = None
         self.turn, self.x, self.value = 0, start[:, :1], np.inf
         self.has_finished = False
         self._reported = 0
         self._logs: list[np.ndarray] = []
 
+    def prepare(self) -> None:
+        """Compile, unless that is done."""
+        if self.progress is None:
+            with jax.enable_x64(self.problem.space.dtype.itemsize == 8):  # each thread has its own setting
+                self._loop = _compiled(self.problem, (*self._inputs, self._orders(0, np.inf)))
+            self.progress = self._loop.blank
+
+    def _orders(self, until: int, record: float) -> Orders:
+        return Orders(self._stream, np.int32(until), self.problem.target, self.problem.space.dtype.type(record))
+
     def run(self, turns: int, record: float) -> None:
         """Take up to so many turns, in slices whose timing changes no result."""
         problem, end, seconds = self.problem, self.turn + turns, 0.0
-        data = (Sealed(self.move), problem.objective.constants, problem.objective.args, problem.space)
         while self.turn < end and self.value > problem.target and not self.has_finished:
-            orders = Orders(self._stream, np.int32(0), problem.target, problem.space.dtype.type(record))
-            inputs = (data, self._start, np.bool_(self.local))
-            if self.progress is None:
-                self._loop = _compiled(problem, (*inputs, orders))
-                self.progress = self._loop.blank
-            orders, began = orders._replace(until=np.int32(min(end, self.turn + self._loop.pace))), time.perf_counter()
-            self.progress, is_paused = self._loop.run(self.progress, *inputs, orders)
+            self.prepare()
+            orders, began = self._orders(min(end, self.turn + self._loop.pace), record), time.perf_counter()
+            self.progress, is_paused = self._loop.run(self.progress, *self._inputs, orders)
             turn, taken = int(self.progress.turn), time.perf_counter() - began
             self._loop.pace = int(_SLICE_SECONDS * (turn - self.turn) / taken) + 1
             self.turn, self.x, self.value = turn, np.asarray(self.progress.x), float(self.progress.value)
@@ -102,20 +109,21 @@ def _compiled(problem: Problem, inputs: tuple) -> _Loop:
         objective = Objective(constants, args, program)
         return move.content.bound_to(objective, space), objective, space
 
+    @jax.jit  # so that it is traced once
     def begin(data: tuple, start: jax.Array, local: jax.Array, orders: Orders) -> Progress:
         move, _, space = unpack(data)
         return evaluator.begin(move, space, orders.stream, start, local)
 
     def search(now: Progress, data: tuple, start: jax.Array, local: jax.Array, orders: Orders) -> tuple:
         move, objective, space = unpack(data)
-        now = select(now.turn == 0, begin(data, start, local, orders), now)
+        now = lax.cond(now.turn == 0, lambda: begin(data, start, local, orders), lambda: now)
         end = evaluator.advance(move, objective, space, now, orders, device.platform == "cpu")
         return end, move.is_paused(end.state)
 
     executables = program.profile.executables
     with _compiling.setdefault(type(sealed.content), threading.Lock()):
         if key not in executables:
-            shapes = jax.eval_shape(begin, *inputs)
+            shapes = begin.eval_shape(*inputs)
             blank = jax.device_put(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes), device)
             options = _CPU_OPTIONS if device.platform == "cpu" else {}
             executables[key] = _Loop(jax.jit(search).lower(blank, *inputs).compile(options), blank)

@@ -1,13 +1,15 @@
 """Where to search: the user's x0 and bounds as one flat box, with a natural length for each coordinate."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxdiff._trees import PyTree, as_position, is_traced, pytree, static
 from jaxdiff.domains import Box, Domain, reflecting
@@ -24,10 +26,13 @@ class Form:
     shapes: tuple[tuple[int, ...], ...]
 
     def unflatten(self, flat: Any) -> PyTree:
-        leaves, start = [], 0
-        for shape in self.shapes:
-            leaves.append(flat[start : start + math.prod(shape)].reshape(shape))
-            start += math.prod(shape)
+        """One point, or many along leading axes."""
+        sizes = [math.prod(shape) for shape in self.shapes]
+        if isinstance(flat, np.ndarray):
+            parts = [flat[..., end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
+        else:  # the derivative of one split is one concatenation, and that of many slices a long sum
+            parts = lax.split(flat, sizes, flat.ndim - 1) if len(sizes) > 1 else [flat]
+        leaves = (part.reshape(flat.shape[:-1] + shape) for part, shape in zip(parts, self.shapes, strict=True))
         return self.structure.unflatten(leaves)
 
 
@@ -132,6 +137,8 @@ def _as_domain(bounds: Any, x0: PyTree) -> Domain:
         pairs = list(bounds.tolist() if isinstance(bounds, np.ndarray) else bounds)
         is_one_pair = len(pairs) == 2 and all(side is None or np.ndim(side) == 0 for side in pairs)
         lower, upper = pairs if is_one_pair else zip(*pairs, strict=True)
+        if isinstance(bounds, Mapping):
+            raise TypeError
     except (TypeError, ValueError):
         raise TypeError(
             "bounds must be a list with a (lower, upper) pair for each coordinate, a scipy.optimize.Bounds, or "
@@ -139,6 +146,7 @@ def _as_domain(bounds: Any, x0: PyTree) -> Domain:
         ) from None
     if is_one_pair:
         return _from_sides([lower], [upper], ())
+    _check_unambiguous(bounds)
     if x0 is None:
         return _from_sides(lower, upper, (len(lower),))
     if not jax.tree_util.all_leaves([x0]):
@@ -149,6 +157,16 @@ def _as_domain(bounds: Any, x0: PyTree) -> Domain:
             f"x0 has {x0.size} coordinates but bounds has {len(lower)} pairs: coordinate {index} is not in {lacking}"
         )
     return _from_sides(lower, upper, x0.shape)
+
+
+def _check_unambiguous(bounds: Any) -> None:
+    """`curve_fit` and others take (all lower limits, all upper limits), which in two dimensions looks like pairs."""
+    is_like_sides = type(bounds) is tuple and len(bounds) == 2 and not any(type(side) is tuple for side in bounds)
+    if is_like_sides and not is_traced(bounds) and np.all(np.less(*np.array(bounds, float))):
+        raise ValueError(
+            f"bounds={bounds} can be read in two ways. For a (lower, upper) pair for each coordinate, give a list of "
+            "pairs; for all the lower limits and then all the upper, give jd.reflecting(lower, upper)"
+        )
 
 
 def _from_sides(lower: Sequence, upper: Sequence, shape: tuple[int, ...]) -> Domain:

@@ -1,7 +1,6 @@
 """`AskTell`: the search without gradients, with the loop in the user's hands."""
 
 import functools
-import itertools
 import math
 import reprlib
 from typing import Any
@@ -65,7 +64,7 @@ class AskTell:
                 self._points = self._strategy.propose(left)
             points = self._chart.place(self._points[len(self._values) :][: int(min(left, most))])
         self._asked = len(points)
-        return unflatten_rows(self._form, points)
+        return self._form.unflatten(points)
 
     def tell(self, values: Any) -> None:
         """Give a value for each point of the latest `ask`, in order; NaN for a reading that failed."""
@@ -157,12 +156,6 @@ def as_values(demand: str, values: Any, count: int) -> np.ndarray:
         wanted = "one number for one point" if count == 1 else f"one number for each of the {count} points"
         raise ValueError(f"{demand} {wanted}, but got shape {array.shape}")
     return array.astype(float).ravel()
-
-
-def unflatten_rows(form: Form, points: np.ndarray) -> PyTree:
-    ends = itertools.accumulate(map(math.prod, form.shapes))
-    columns = (points[:, end - math.prod(shape) : end] for shape, end in zip(form.shapes, ends, strict=True))
-    return form.structure.unflatten(c.reshape(-1, *shape) for c, shape in zip(columns, form.shapes, strict=True))
 
 
 def _point(chart: Chart, form: Form, x: np.ndarray) -> PyTree:

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from jaxdiff.minimizer.adaptation import growth, learning_rates, rank_weights
 from jaxdiff.minimizer.measured.region import FAR, Region
 
 
@@ -46,25 +47,17 @@ class Cloud:
         z = np.linalg.solve(self.frame, (points[np.argsort(values, kind="stable")] - self.mean).T).T
         lengths = np.linalg.norm(z, axis=1) + 1e-9
         z *= np.minimum(1, (math.sqrt(size) + 2) / lengths)[:, None]
-        ranks = math.log((count + 1) / 2) - np.log(np.arange(1, count + 1))
-        better, worse = (part / part.sum() for part in (np.maximum(ranks, 0), np.maximum(-ranks, 0)))
-
-        parents = 1 / (better @ better)
-        memory = (parents + 2) / (size + parents + 5)
-        one = 2 / ((size + 1.3) ** 2 + parents)
-        many = min(1 - one, 2 * (parents - 1.75 + 1 / parents) / ((size + 2) ** 2 + parents))
-        damping = 1 + memory + 2 * max(math.sqrt((parents - 1) / (size + 1)) - 1, 0)
+        (better, worse), rates = rank_weights(count), learning_rates(np, size, count)
+        one, many = rates.one, rates.many
         shrink = min(1 + one / many, (1 - one - many) / (size * many))
 
         shift = better @ z
         self.mean = region.clip(self.mean + self.frame @ shift)
-        self.path = (1 - memory) * self.path + math.sqrt(memory * (2 - memory) * parents) * shift
+        self.path = (1 - rates.path) * self.path + rates.push * shift
         weights = many * (better - shrink * worse * size / lengths**2)
         change = one * np.outer(self.path, self.path) + (z.T * weights) @ z
         change += (1 - one - many * (1 - shrink)) * np.eye(size)
-        usual_length = math.sqrt(size) * (1 - 1 / (4 * size) + 1 / (21 * size**2))
-        growth = math.exp(min(memory / damping * (np.linalg.norm(self.path) / usual_length - 1), 1))
-        self.frame = growth * self.frame @ (change + np.eye(size)) / 2
+        self.frame = growth(np, self.path, rates) * self.frame @ (change + np.eye(size)) / 2
         self.confine(region)
 
     def confine(self, region: Region) -> None:

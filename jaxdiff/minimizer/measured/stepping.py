@@ -12,7 +12,6 @@ from jaxdiff import _checks
 from jaxdiff._progress import progress_bar
 from jaxdiff.domains import Domain
 from jaxdiff.ensemble.simulate import simulate
-from jaxdiff.minimizer.measured.ask_tell import unflatten_rows
 from jaxdiff.minimizer.measured.meter import Meter
 from jaxdiff.minimizer.measured.noisy import closing_count, estimate
 from jaxdiff.minimizer.request import Request
@@ -40,7 +39,7 @@ class Stepping:
         self.particles = int(max(min(request.maxfev / probes / _STEPS_FOR_EACH, _PARTICLES), 1))
         self.cost = probes * self.particles
         """Of one step of them all."""
-        self.state: Any = unflatten_rows(form, np.tile(start, (self.particles, 1)))
+        self.state: Any = form.unflatten(np.tile(start, (self.particles, 1)))
         self.x, self.value, self.error = start, math.inf, math.inf
         self.steps = self.steps_at_gain = self.rounds = self.nfev = 0
 
