@@ -23,12 +23,12 @@ def omega(x):
     return 1 + jnp.tanh(bowl(x))
 
 
-def descend(tx, x, steps, gradient=lambda x, i: x, state=None, located=True, **extra):
-    """The path and the last state. `gradient` gets the point and the step."""
+def descend(tx, x, steps, gradient=lambda x, i: x, state=None, located=True, loss=None, **extra):
+    """The path and the last state. `gradient` and `loss` get the point and the step."""
 
     def step(carry, i):
         x, state = carry
-        updates, state = tx.update(gradient(x, i), state, x if located else None, **extra)
+        updates, state = tx.update(gradient(x, i), state, x if located else None, value=loss and loss(x, i), **extra)
         x = optax.apply_updates(x, updates)
         return (x, state), x
 
@@ -174,6 +174,28 @@ def test_an_infinite_value_is_a_wall():
     assert tx.update(2.0, state, 1.0 + move, value=np.inf)[0] == -move
 
 
+def test_a_throw_from_a_cliff_is_taken_back():
+    start = jnp.zeros(20).at[0].set(25)
+    path, state = descend(
+        optim.langevin(0.1, 0.0), start, 300, lambda x, i: jnp.exp(x), loss=lambda x, i: jnp.exp(x).sum()
+    )
+    assert state.limited
+    assert -50 < path[-1].min() <= path[-1].max() < 0  # plain Euler lands at −7e9
+
+
+def test_a_long_tree_gets_the_steppers_noise_with_or_without_a_key():
+    x = {"a": np.zeros((101, 201), np.float32), "b": np.zeros(6, np.float32)}
+    tx, stepper = optim.langevin(0.1, 1.0, seed=1), jd.langevin(lambda x: 0.0, 0.1, 1.0)
+    state, start = tx.init(x), stepper.init(x)
+    for count, key in enumerate([None, None, jax.random.key(2), None, None, jax.random.key(2), None]):
+        updates, state = tx.update(x, state, key=key)
+        assert_close(updates, stepper.step(1 if key is None else key, start._replace(count=jnp.int32(count))).position)
+
+
+def test_a_schedule_that_turns_negative_does_not_freeze_the_parameters():
+    assert np.isnan(descend(optim.langevin(0.1, lambda count: 5.0 - count), 1.0, 10)[0][-1])
+
+
 NOISES = {
     "gaussian": lambda key: 5 * jax.random.normal(key),
     "heavy tails": lambda key: jnp.exp(1.5 * jax.random.normal(key)),
@@ -214,10 +236,11 @@ def test_a_small_network_trains_as_without_the_guard():
         return optax.sigmoid_binary_cross_entropy(logits, labels[rows]).mean()
 
     def run(seed):
-        def gradient(w, i):
-            return jax.grad(loss)(w, jax.random.randint(key_at(seed, i), (8,), 0, 256))
+        def on_batch(w, i):
+            return loss(w, jax.random.randint(key_at(seed, i), (8,), 0, 256))
 
-        runs = [descend(optim.langevin(0.2, 1e-6, seed=seed, guard=g), start, 2000, gradient) for g in (True, False)]
+        optimisers = [optim.langevin(0.2, 1e-6, seed=seed, guard=guard) for guard in (True, False)]
+        runs = [descend(tx, start, 2000, jax.grad(on_batch), loss=on_batch) for tx in optimisers]
         return [loss(jax.tree.map(lambda leaf: leaf[-1], path)) for path, _ in runs], runs[0][1].limited
 
     (guarded, plain), limited = over_seeds(run, 8)
