@@ -6,6 +6,7 @@ Writes a table, a plot and a JSON file. Each measurement has a process of its ow
 import argparse
 import json
 import multiprocessing
+import os
 import platform
 import resource
 import sys
@@ -22,11 +23,9 @@ import jaxdiff as jd
 from benchmarks import peers, stepping
 from benchmarks.cases import Case
 from benchmarks.timing import check_same_law
-from jaxdiff.cli import values
-from jaxdiff.cli.loading import check_potential, load_potential
+from jaxdiff.cli import loading, outputs, values
 from jaxdiff.ensemble.host import memory_of
 from jaxdiff.ensemble.layout import cpu_cores
-from jaxdiff.potentials import Potential
 
 _FEWEST_STEPS, _PILOT_STEPS, _MOST_STEPS = 32, 1000, 50_000
 _AIMED_SECONDS, _LONGEST_SECONDS = 0.3, 60  # for one call of jaxdiff, and of any contender
@@ -73,7 +72,7 @@ def default_device() -> Device:
 
 def time_form(contender: str, index: int, case: Case) -> tuple[stepping.Timing, int, int]:
     """The timing and the peak memory of one of a contender's forms, and how many forms it has."""
-    case = case._replace(potential=load_potential(case.name))
+    case = case._replace(potential=loading.load_potential(case.name))
     forms = list({**peers.PEERS, "jaxdiff": peers.jaxdiff}[contender](case))
     timing, device = stepping.measure(forms[index], case), jax.devices()[0]
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -159,14 +158,7 @@ def plot(rows: list[Row], contenders: list[str], title: str) -> Figure:
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.devices", description=__doc__)
     add = parser.add_argument
-    add("potential", nargs="?", default="quartic", help="a built-in name or path/to/file.py:function (default quartic)")
-    add(
-        "--x0",
-        type=values.numbers,
-        nargs="+",
-        metavar="X",
-        help="the starting point, such as 1,2; default 0 for a file",
-    )
+    loading.add_arguments(parser)
     add(
         "--step-size", type=values.number, metavar="H", help="default 0.001, or a tenth of the built-in potential's own"
     )
@@ -174,16 +166,14 @@ def parser() -> argparse.ArgumentParser:
     add("--largest", type=values.count, default=1e8, metavar="N", help="the most particles; default 1e8")
     add("--peers", nargs="*", choices=peers.PEERS, default=list(peers.PEERS), help="default all")
     add("--cases", action="store_true", help="also time the potentials of benchmarks.stepping, on the GPU if present")
-    add("--out", type=values.output_file, default="devices", metavar="NAME", help="writes NAME.md, .png and .json")
+    add("--out", type=os.path.expanduser, default="devices", metavar="NAME", help="writes NAME.md, .png and .json")
+    add("--overwrite", action="store_true", help="let them replace existing files")
     return parser
 
 
 def first_case(options: argparse.Namespace) -> Case:
     """Without its potential, which each process loads by name."""
-    potential = load_potential(options.potential)
-    known = potential if isinstance(potential, Potential) else None
-    x0 = values.point(options.x0) if options.x0 else np.asarray(known.start if known else 0.0)
-    check_potential(options.potential, potential, x0)
+    potential, known, x0 = loading.load_with_start(options)
     step_size = (known.step_size / 10 if known else 1e-3) if options.step_size is None else options.step_size
     jd.langevin(potential, step_size, options.temperature)  # refuses bad numbers
     if options.cases and not options.peers:
@@ -195,10 +185,11 @@ def first_case(options: argparse.Namespace) -> Case:
 
 def main() -> None:
     options = parser().parse_args()
-    jax.config.update(
-        "jax_platforms", "cpu"
-    )  # in this process alone, which would otherwise hold most of a GPU's memory
+    # In this process alone, which would otherwise hold most of a GPU's memory.
+    jax.config.update("jax_platforms", "cpu")
+    files = {kind: Path(f"{options.out}.{kind}") for kind in ("json", "md", "png")}
     try:
+        outputs.check_writable(*files.values(), overwrite=options.overwrite)
         case = first_case(options)
     except (OSError, TypeError, ValueError) as error:
         parser().error(str(error))
@@ -215,9 +206,9 @@ def main() -> None:
 
     def save() -> None:
         report["rows"] = [row._asdict() | {"particle_steps_per_second": row.rate} for row in rows]
-        Path(f"{options.out}.json").write_text(json.dumps(report, indent=1))
-        Path(f"{options.out}.md").write_text(table(rows, contenders), encoding="utf-8")
-        plot(rows, contenders, f"Langevin steps on {Path(case.name).name}").savefig(f"{options.out}.png")
+        files["json"].write_text(json.dumps(report, indent=1))
+        files["md"].write_text(table(rows, contenders), encoding="utf-8")
+        plot(rows, contenders, f"Langevin steps on {Path(case.name).name}").savefig(files["png"])
 
     for device in devices:
         for row in sweep(device, contenders, case, options.largest):

@@ -14,7 +14,11 @@ from jaxdiff._trees import as_float
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Potential:
-    """A function of one particle. Those that take any dimension or number of atoms also work at other sizes."""
+    """A test problem: call it on one particle. All but `ridge` also work in other dimensions, or with more atoms.
+
+    `lower` and `upper` limit every coordinate, and `bounds` is that box as `minimize` takes it. `minimum` is the
+    lowest value in it at `shape`, and `in_global_well(x)`, where known, tells whether x is in a well that has it.
+    """
 
     name: str
     description: str
@@ -56,7 +60,15 @@ def _ackley(x: jax.Array) -> jax.Array:
     return 20 + math.e - 20 * jnp.exp(-0.2 * jnp.sqrt(jnp.mean(x**2))) - ripples
 
 
+def _rosenbrock(x: jax.Array) -> jax.Array:
+    if x.ndim != 1 or x.size < 2:  # one coordinate would give an empty sum
+        raise ValueError(f"rosenbrock takes a vector of two or more coordinates, got shape {x.shape}")
+    return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
 def _lennard_jones(x: jax.Array) -> jax.Array:
+    if x.size % 3 or x.size < 6 or (x.ndim > 1 and x.shape[-1] != 3):
+        raise ValueError(f"lennard_jones takes three coordinates for each of two or more atoms, got shape {x.shape}")
     atoms = x.reshape(-1, 3)
     first, second = np.triu_indices(len(atoms), 1)
     attraction = jnp.sum((atoms[first] - atoms[second]) ** 2, axis=-1) ** -3
@@ -106,7 +118,7 @@ ridge = Potential(
 rosenbrock = Potential(
     "rosenbrock",
     "a curved, narrow valley",
-    lambda x: jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2),
+    _rosenbrock,
     lower=-2.0,
     upper=2.0,
     start=np.append(-1.0, np.ones(9)),

@@ -1,12 +1,15 @@
+import io
 import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import jaxdiff as jd
-from jaxdiff.cli import main
+from jaxdiff.cli import main, values
 
 WELL = """import jax.numpy as jnp
 from neighbour import CENTRE
@@ -25,6 +28,9 @@ def with_numpy(x):
 def third(x):
     return x[2] ** 2
 
+import argparse
+argparse.ArgumentParser().parse_args()
+
 if __name__ == "__main__":
     raise SystemExit("not a script")
 """
@@ -36,26 +42,29 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "my files/neighbour.py").write_text("CENTRE = 3.0")
     (tmp_path / "my files/well.py").write_text(WELL, encoding="utf-8-sig", newline="\r\n")
     (tmp_path / "typo.py").write_text("def f(x:\n")
+    (tmp_path / "mine.npz").write_text("precious")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path
 
 
 def report(capsys, *arguments):
-    assert main([*arguments, "--json"]) == 0
+    assert main([*arguments, "--json", *["--no-cache"] * (arguments[0] == "run")]) == 0
     return json.loads(capsys.readouterr().out)
 
 
 def test_bare_run_anneals_a_million_particles(tmp_path):
-    text = subprocess.check_output([sys.executable, "-m", "jaxdiff", "run"], cwd=tmp_path, text=True)
+    text = subprocess.check_output([sys.executable, "-m", "jaxdiff", "run", "--no-cache"], cwd=tmp_path, text=True)
     assert "1,000,000 particles" in text
     assert float(text.split("in the global well")[1].split("%")[0]) > 99
 
 
-def test_list(capsys):
+def test_list(capsys, monkeypatch):
     assert report(capsys, "list")["quartic"]["minimum"] == pytest.approx(-8 / 3)
     assert main(["list"]) == 0
     assert len(capsys.readouterr().out.splitlines()) == 1 + len(jd.potentials.BY_NAME)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["list"]) == 0
 
 
 @pytest.mark.parametrize("name", jd.potentials.BY_NAME)
@@ -78,8 +87,9 @@ def test_the_users_file_with_saved_arrays_and_a_picture(folder, capsys):
 
 def test_a_checkpoint_is_resumed_until_the_file_changes(folder, capsys, monkeypatch):
     command = ["run", "my files/well.py:well", "--particles", "64", "--steps", "50", "--checkpoint", "saved"]
+    command.append("--no-cache")
     first = report(capsys, *command)
-    assert report(capsys, *command, "--out", "end") | {"seconds": 0} == first | {"seconds": 0}
+    assert report(capsys, *command, "--out", "end") | {"seconds": 0, "out": None} == first | {"seconds": 0}
     monkeypatch.setattr(sys.modules["neighbour"], "CENTRE", 3.5)
     assert main(command) == 2
     assert "stepper.potential differs" in capsys.readouterr().err
@@ -92,6 +102,14 @@ def test_spellings_of_a_point_agree(capsys):
     spellings = (["-1,2"], ["-1", "2"], ["[-1, 2]"], ["(−1;", "2.0)"])
     found = [report(capsys, "run", "ridge", "--steps", "0", "--particles", "256", "--x0", *x0) for x0 in spellings]
     assert [one["best_position"] for one in found] == [[-1, 2]] * 4
+
+
+@given(st.integers(-(2**63), 2**63), st.floats(allow_nan=False))
+def test_numbers_are_read_back_however_they_are_written(whole, real):
+    spellings = [f"{whole}", f"{whole:_}", f" {whole} ".replace("-", "−")]
+    spellings += [f"{whole:,}".replace(",", mark) for mark in ", '\u202f"] * (whole > 0)
+    assert {values.count(text) for text in spellings} == {whole}
+    assert values.numbers(f"[{real!r}; {real:.17E}, -2pi]".replace("-", "−")) == [real, real, -2 * np.pi]
 
 
 @pytest.mark.parametrize("method", ["self-annealing", "mala"])
@@ -110,7 +128,7 @@ def test_other_methods_in_a_box(method, capsys):
         (["run", "my files/well.py:wel"], "it defines well"),
         (["run", "my files/well.py:broken"], "line 9: NameError"),
         (["run", "my files/well.py:with_numpy"], "jax.numpy"),
-        (["run", "my files/well.py:third", "--x0", "0,0"], "out-of-bounds"),
+        (["run", "my files/well.py:third", "--x0", "0,0"], "reads index 2"),
         (["run", "ridge", "--x0", "1"], "two coordinates"),
         (["run", "--particles", "0"], "particles"),
         (["run", "--particles", "10.000"], "thousands"),
@@ -120,12 +138,17 @@ def test_other_methods_in_a_box(method, capsys):
         (["run", "--method", "mala", "--gamma", "2"], "--gamma"),
         (["run", "--reflecting", "2", "3"], "outside"),
         (["run", "--out", "nowhere/end.npz"], "no folder"),
+        (["run", "--out", "mine"], "--overwrite"),
+        (["run", "my files/well.py"], "as in my files/well.py:function; it defines well"),
+        (["run", "--x0", "1,000"], "comma"),
+        (["run", "rosenbrock", "--x0", "1"], "two or more"),
         (["run", "--plot", "end.txt"], ".png"),
     ],
 )
 def test_a_mistake_is_one_line_and_status_2(arguments, message, folder, capsys):
-    assert main(arguments) == 2
+    assert main(arguments and [*arguments, "--no-cache"]) == 2
     out, error = capsys.readouterr()
     (line,) = error.replace("loading\n", "").splitlines()
     assert out == ""
     assert message in line
+    assert (folder / "mine.npz").read_text() == "precious"

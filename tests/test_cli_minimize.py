@@ -21,6 +21,13 @@ def simulator(x):
 
 def broken(x):
     return y
+
+CALLS = []
+
+def flaky(x):
+    CALLS.append(__import__("os").write(1, b"from a program that it starts"))
+    assert len(CALLS) <= 20
+    return simulator(x)
 """
 
 
@@ -58,6 +65,13 @@ def test_a_blackbox(capsys):
     assert found["nfev"] <= 60
 
 
+def test_a_simulator_that_fails_leaves_its_best_point_and_no_print(capfd):
+    assert main(["minimize", "model.py:flaky", "--blackbox", "--bounds", "0,3", "--out", "best", "--no-cache"]) == 2
+    out, error = capfd.readouterr()
+    assert out == ""
+    assert f"best of 20 evaluations was {np.load('best.npz')['fun']}" in error
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [
@@ -67,6 +81,7 @@ def test_a_blackbox(capsys):
         ("model.py:well --bounds 0,1 0,1 --x0 0,0,0", "3 in --x0"),
         ("model.py:simulator --x0 1", "--blackbox"),
         ("model.py:broken --x0 1 --blackbox", "line 13"),
+        ("model.py:well --x0 1 --plot model.py/a.png", "no folder"),
         ("quartic --maxfev 0", "maxfev"),
     ],
 )

@@ -2,39 +2,53 @@
 
 import argparse
 import contextlib
+import importlib
 import json
 import math
+import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from jaxdiff.cli import listing, minimize, reproduce, run
-
-# Each has `add_arguments(parser)`, `execute(options) -> dict` and `describe(report) -> str`.
-_COMMANDS: dict[str, Any] = {"run": run, "minimize": minimize, "reproduce": reproduce, "list": listing}
+# Each module has `add_arguments(parser)`, `execute(options) -> dict` and `describe(report) -> str`. Only the chosen one
+# is imported, since JAX takes half a second.
+_COMMANDS = {
+    "run": ("run", "Anneal an ensemble of particles on a potential."),
+    "minimize": ("minimize", "Find the global minimum of a potential."),
+    "reproduce": ("reproduce", "Rerun the two papers' experiments, and print our numbers beside theirs."),
+    "list": ("listing", "List the built-in potentials."),
+}
 
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._negative_number_matcher = re.compile(r"-(\d|\.\d|inf)")  # -1e-3 and -1,2 are values, not options
+        self._negative_number_matcher = re.compile(
+            r"-(\d|\.\d|inf|pi$|pi[,:]|π)"
+        )  # -1e-3 and -1,2 are values, not options
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(message)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _parse(arguments: Sequence[str]) -> tuple[Any, argparse.Namespace]:
     parser = _Parser(prog="jaxdiff", description="Global minima by diffusion.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="{" + ",".join(_COMMANDS) + "}")
-    for name, command in _COMMANDS.items():
-        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+    command = None
+    for name, (module, summary) in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
         subparser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-        command.add_arguments(subparser)
+        if name in arguments[:1]:
+            command = importlib.import_module(f"{__name__}.{module}")
+            command.add_arguments(subparser)
+    return command, parser.parse_args(arguments)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        options = parser.parse_args(arguments)
-        command = _COMMANDS[options.command]
-        with contextlib.redirect_stdout(sys.stderr):  # the user's own prints stay out of the result
+        command, options = _parse(sys.argv[1:] if arguments is None else arguments)
+        with _printing_to_stderr():
             report = command.execute(options)
     except KeyboardInterrupt:
         print("jaxdiff: interrupted", file=sys.stderr)
@@ -42,8 +56,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, TypeError, OSError) as error:
         print("jaxdiff: error:", " ".join(str(error).split()), file=sys.stderr)
         return 2
-    print(json.dumps(_finite(report)) if options.json else command.describe(report))
+    text = json.dumps(_finite(report)) if options.json else command.describe(report)
+    encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows has no x⁴
+    print(text.encode(encoding, "replace").decode(encoding))
     return 0
+
+
+@contextlib.contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Keep the prints of the user's file, and of any program that it starts, out of the result."""
+    sys.stdout.flush()
+    standard_output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(standard_output, 1)
+        os.close(standard_output)
 
 
 def _finite(value: Any) -> Any:

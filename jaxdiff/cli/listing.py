@@ -1,4 +1,4 @@
-"""List the built-in potentials."""
+"""`jaxdiff list`: a table of `jd.potentials`."""
 
 import argparse
 from typing import Any

@@ -1,6 +1,8 @@
 """Finding the potential that a command names."""
 
+import argparse
 import contextlib
+import os
 import sys
 import traceback
 import types
@@ -9,41 +11,71 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax.experimental import checkify
+import numpy as np
 
 from jaxdiff import potentials
+from jaxdiff.cli import values
 from jaxdiff.steppers.euler import potential_at
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options of `load_with_start`."""
+    add = parser.add_argument
+    add("potential", nargs="?", default="quartic", help="a built-in name or path/to/file.py:function (default quartic)")
+    add("--x0", type=values.numbers, nargs="+", metavar="X", help="the start, such as 1,2; default 0 for a file")
+
+
+def load_with_start(options: argparse.Namespace) -> tuple[Callable, potentials.Potential | None, np.ndarray]:
+    """The potential, the same again if it is a built-in, and a start at which it works."""
+    potential = load_potential(options.potential)
+    known = potential if isinstance(potential, potentials.Potential) else None
+    x0 = values.point(options.x0) if options.x0 else np.asarray(known.start if known else 0.0)
+    if not np.isfinite(x0).all():
+        raise ValueError("--x0 must be finite")
+    check_potential(options.potential, potential, x0)
+    return potential, known, x0
 
 
 def load_potential(name: str) -> Callable:
     """A built-in name, or `path/to/file.py:function`."""
-    if built_in := potentials.BY_NAME.get(name.strip().lower().replace("-", "_")):
+    name = name.strip()
+    if built_in := potentials.BY_NAME.get(name.lower().replace("-", "_")):
         return built_in
-    file, _, function = name.strip().rpartition(":")
-    if not (file and function.isidentifier()):
+    file, _, function = (name, "", "") if name.endswith(".py") else name.removesuffix("()").rpartition(":")
+    if not (file := file.rstrip(":")):
         raise ValueError(
             f"{name!r} is neither path/to/file.py:function nor a built-in potential ({', '.join(potentials.BY_NAME)})"
         )
-    path = Path(file).expanduser().absolute()
-    source = path.read_bytes()
-    module = sys.modules["_jaxdiff_potential"] = types.ModuleType("_jaxdiff_potential")
-    module.__file__ = str(path)
-    sys.path.insert(0, str(path.parent))  # as when it is run as a script
-    with _blaming(file, path):
-        exec(compile(source, path, "exec"), vars(module))
+    module = _run_file(file)
     if not callable(getattr(module, function, None)):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
-        raise ValueError(f"{file} has no function {function!r}; it defines {', '.join(own) or 'none'}")
+        fault = f"{file} has no function {function!r}" if function else f"name a function, as in {file}:function"
+        raise ValueError(f"{fault}; it defines {', '.join(own) or 'none'}")
     return getattr(module, function)
 
 
+def _run_file(file: str) -> types.ModuleType:
+    """As if it were a script without arguments, but for its `__main__` block."""
+    path = Path(os.path.expanduser(file)).absolute()
+    if not path.exists():
+        raise ValueError(f"there is no file {path}; write the potential as path/to/file.py:function")
+    source = path.read_bytes()
+    module = sys.modules["_jaxdiff_potential"] = types.ModuleType("_jaxdiff_potential")
+    module.__file__ = str(path)
+    sys.path.insert(0, str(path.parent))
+    arguments, sys.argv = sys.argv, [file]
+    try:
+        with _blaming(file, path):
+            exec(compile(source, path, "exec"), vars(module))
+    finally:
+        sys.argv = arguments
+    return module
+
+
 def check_potential(name: str, potential: Callable, x0: Any) -> None:
-    """Try the potential on the starting point, so that a mistake in either is reported in a line."""
-    with blaming(f"{name} with an x of shape {x0.shape}", potential):
-        # JAX would clamp an index past the end of a short --x0 without a word.
-        checked = checkify.checkify(lambda x: potential_at(potential, x, ()), checkify.index_checks)
-        if fault := jax.jit(checked)(x0)[0].get():
-            raise IndexError(fault)
+    """Trace the potential at the start, so that a mistake in either is reported in a line."""
+    with blaming(f"{name} with an x of shape {x0.shape} (see --x0)", potential):
+        jax.eval_shape(lambda x: potential_at(potential, x, ()), x0)
 
 
 def blaming(subject: str, potential: Callable) -> Any:

@@ -1,9 +1,7 @@
-"""Find the global minimum of a potential."""
+"""`jaxdiff minimize`: one call of `minimize`."""
 
 import argparse
-import os
 import time
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,7 +9,7 @@ import numpy as np
 
 import jaxdiff as jd
 from jaxdiff import _checks
-from jaxdiff.cli import values
+from jaxdiff.cli import caching, outputs, values
 from jaxdiff.cli.loading import blaming, check_potential, load_potential
 from jaxdiff.potentials import Potential
 
@@ -31,15 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=values.number, metavar="SECONDS", help="search for this long")
     add("--blackbox", action="store_true", help="the function uses NumPy or calls a simulator")
     add("--noisy", action="store_true", help="a blackbox whose values are noisy")
-    add("--seed", type=int, default=0)
-    add("--no-cache", action="store_true", help="neither read nor keep compiled programs")
-    add("--out", type=values.array_file, metavar="FILE.npz", help="save the minima")
-    add("--plot", type=values.picture_file, metavar="FILE.png", help="save a picture")
+    add("--seed", type=values.count, default=0)
+    outputs.add_arguments(parser, "the minima")
+    caching.add_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
-    if not options.no_cache:
-        _keep_compiled_programs()
+    outputs.check_writable(options.out, options.plot, overwrite=options.overwrite)
+    caching.keep_compiled_programs(options)
     with jax.enable_x64(True):  # also while the file loads, so that its data is not rounded
         potential = load_potential(options.potential)
         x0, bounds = _region(options, potential)
@@ -51,16 +48,18 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
         else:
             check_potential(options.potential, potential, np.zeros(bounds.lower.shape) if x0 is None else x0)
         began = time.perf_counter()
-        result = jd.minimize(fun, x0=x0, bounds=bounds, callback=lambda r: history.append((r.nfev, r.fun)), **settings)
-    seconds, minima = time.perf_counter() - began, result.minima
-
-    if options.out:
-        columns: dict[str, Any] = {
-            f"minima_{name}": [getattr(m, name) for m in minima] for name in ("x", "fun", "hits")
-        }
-        np.savez(options.out, x=result.x, fun=result.fun, **columns)
-    if options.plot:
-        _save_picture([*history, (result.nfev, result.fun)], minima, options)
+        try:
+            result = jd.minimize(
+                fun, x0=x0, bounds=bounds, callback=lambda r: history.append((r.nfev, r.fun)), **settings
+            )
+        except ValueError as error:
+            if not hasattr(error, "search"):
+                raise
+            result = error.search.result  # a simulator has failed, but its evaluations so far may have taken hours
+            best = f"The best of {result.nfev:,} evaluations was {result.fun!r} at {result.x.tolist()}"
+            saved = outputs.describe(_save(result, history, options))
+            raise ValueError(". ".join([str(error), best, *saved])) from error
+    seconds = time.perf_counter() - began
     return {
         "potential": options.potential,
         "x": result.x.tolist(),
@@ -68,14 +67,16 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
         "status": result.status.name.lower(),
         "seed": options.seed,
         "seconds": seconds,
-        "minima": [{"x": m.x.tolist(), "fun": m.fun, "hits": m.hits} for m in minima],
+        "minima": [{"x": m.x.tolist(), "fun": m.fun, "hits": m.hits} for m in result.minima],
+        **_save(result, history, options),
     }
 
 
-def _keep_compiled_programs() -> None:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdiff"
-    jax.config.update("jax_compilation_cache_dir", jax.config.jax_compilation_cache_dir or str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def _save(result: jd.Result, history: list[tuple[int, float]], options: argparse.Namespace) -> dict[str, Any]:
+    arrays: dict[str, Any] = {"x": result.x, "fun": result.fun}
+    arrays |= {f"minima_{name}": [getattr(m, name) for m in result.minima] for name in ("x", "fun", "hits")}
+    history = [*history, (result.nfev, result.fun)]
+    return outputs.save(options, arrays, lambda: _picture(history, result.minima, options.potential))
 
 
 def _region(options: argparse.Namespace, potential: Any) -> tuple[np.ndarray | None, Any]:
@@ -91,11 +92,8 @@ def _region(options: argparse.Namespace, potential: Any) -> tuple[np.ndarray | N
     pairs = np.reshape(limits or ([known.lower, known.upper] if known else [-np.inf, np.inf]), (-1, 2))
     sizes = {"--bounds": len(pairs)} if len(pairs) > 1 else {}
     sizes |= {} if x0 is None else {"--x0": x0.size}
-    sizes |= (
-        {}
-        if options.dimension is None
-        else {"--dimension": _checks.count("--dimension", options.dimension, at_least=1)}
-    )
+    if options.dimension is not None:
+        sizes["--dimension"] = _checks.count("--dimension", options.dimension, at_least=1)
     if len(set(sizes.values())) > 1:
         raise ValueError("the number of coordinates differs: " + ", ".join(f"{n} in {o}" for o, n in sizes.items()))
     size = next(iter(sizes.values()), None)
@@ -104,17 +102,13 @@ def _region(options: argparse.Namespace, potential: Any) -> tuple[np.ndarray | N
     return x0, jd.reflecting(lower, upper)
 
 
-def _save_picture(history: list[tuple[int, float]], minima: list, options: argparse.Namespace) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    progress, found = figure.subplots(1, 2)
+def _picture(history: list[tuple[int, float]], minima: list, title: str) -> Any:
+    figure, (progress, found) = outputs.two_panels(title)
     progress.step(*zip(*history, strict=True), where="post", marker=".")
     progress.set(xscale="log", xlabel="evaluations", ylabel="lowest value")
     found.stem([m.fun for m in minima] or [np.nan], [m.hits for m in minima] or [0], basefmt=" ")
     found.set(xlabel="value of the minimum", ylabel="descents that ended there")
-    figure.suptitle(options.potential, parse_math=False)
-    figure.savefig(options.plot, dpi=130)
+    return figure
 
 
 def describe(report: dict[str, Any]) -> str:
@@ -125,4 +119,4 @@ def describe(report: dict[str, Any]) -> str:
     lines = ["{potential}: {message}; {nfev:,} evaluations, {seconds:.1f} s".format(**report)]
     lines.append(f"minimum  {report['fun']:.12g}{error} at {show(report['x'])}")
     lines += [f"also     {m['fun']:.12g} at {show(m['x'])}" for m in report["minima"][1:_LISTED]]
-    return "\n".join(lines)
+    return "\n".join(lines + outputs.describe(report))

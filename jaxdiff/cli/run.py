@@ -1,4 +1,4 @@
-"""Anneal an ensemble of particles on a potential."""
+"""`jaxdiff run`: one call of `simulate`."""
 
 import argparse
 import contextlib
@@ -13,8 +13,7 @@ import numpy as np
 
 import jaxdiff as jd
 from jaxdiff import plot
-from jaxdiff.cli import values
-from jaxdiff.cli.loading import check_potential, load_potential
+from jaxdiff.cli import caching, loading, outputs, values
 from jaxdiff.potentials import Potential
 
 _RECORDS = 50
@@ -22,18 +21,12 @@ _RECORDS = 50
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("potential", nargs="?", default="quartic", help="a built-in name or path/to/file.py:function (default quartic)")
+    loading.add_arguments(parser)
     add("--particles", type=values.count, default=1_000_000, metavar="N", help="default 1e6")
     add("--steps", type=values.count, default=2000, metavar="N", help="default 2000")
     add(
-        "--x0",
-        type=values.numbers,
-        nargs="+",
-        metavar="X",
-        help="the starting point, such as 1,2; default 0 for a file",
-    )
-    add(
         "--method",
+        type=str.lower,
         choices=("annealing", "self-annealing", "langevin", "mala"),
         help="default annealing, or langevin if a temperature is given",
     )
@@ -48,13 +41,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         walls.add_argument(f"--{kind}", type=values.numbers, nargs=2, metavar=("LOWER", "UPPER"), help=f"a {kind} box")
     add("--increments", choices=("gaussian", "rademacher"), default="gaussian")
     add("--float64", action="store_true", help="compute in double precision")
-    add("--seed", type=int, default=0)
-    add("--out", type=values.array_file, metavar="FILE.npz", help="save the final positions and the records")
-    add("--plot", type=values.picture_file, metavar="FILE.png", help="save a picture")
+    add("--seed", type=values.count, default=0)
+    outputs.add_arguments(parser, "the final positions and the records")
+    caching.add_arguments(parser)
     add("--checkpoint", metavar="FOLDER", help="save the run there as it goes; the same command resumes from it")
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
+    outputs.check_writable(options.out, options.plot, overwrite=options.overwrite)
+    caching.keep_compiled_programs(options)
     # Without the option the setting is left alone, since the user's file may make it.
     with jax.enable_x64(True) if options.float64 else contextlib.nullcontext():
         try:
@@ -64,12 +59,7 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _execute(options: argparse.Namespace) -> dict[str, Any]:
-    potential = load_potential(options.potential)
-    known = potential if isinstance(potential, Potential) else None
-    x0 = values.point(options.x0) if options.x0 else np.asarray(known.start if known else 0.0)
-    if not np.isfinite(x0).all():
-        raise ValueError("--x0 must be finite")
-    check_potential(options.potential, potential, x0)
+    potential, known, x0 = loading.load_with_start(options)
     method = options.method or ("annealing" if options.temperature is None else "langevin")
     stepper = _stepper(method, potential, known, options)
 
@@ -83,6 +73,7 @@ def _execute(options: argparse.Namespace) -> dict[str, Any]:
     start = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", jd.SimulationWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)  # among our dependencies, which say nothing of the run
         run = jd.simulate(
             stepper,
             x0,
@@ -97,25 +88,16 @@ def _execute(options: argparse.Namespace) -> dict[str, Any]:
     for warning in caught:
         print("jaxdiff: warning:", warning.message, file=sys.stderr)
 
-    seen = run.observed
-    if options.out:
-        curves = {"mean_energy": seen["energy"].mean, "best_energy": seen["best"].value}
-        curves |= {"share_in_global_well": seen["share"]} if "share" in seen else {}
-        np.savez(
-            options.out,
-            positions=run.positions,
-            diverged=run.state.diverged,
-            steps=run.steps,
-            times=run.times,
-            **curves,
-        )
-    if options.plot:
-        _save_picture(run, options)
+    seen = jax.device_get(run.observed)
+    arrays = {"positions": run.positions, "diverged": run.state.diverged, "steps": run.steps, "times": run.times}
+    arrays |= {"mean_energy": seen["energy"].mean, "best_energy": seen["best"].value}
+    arrays |= {"share_in_global_well": seen["share"]} if "share" in seen else {}
+    saved = outputs.save(options, arrays, lambda: _picture(run, options.potential))
     return {
         "potential": options.potential,
         "method": method,
-        "particles": int(options.particles),
-        "steps": int(options.steps),
+        "particles": options.particles,
+        "steps": options.steps,
         "step_size": stepper.step_size,
         "seed": options.seed,
         "device": jax.default_backend(),
@@ -123,10 +105,11 @@ def _execute(options: argparse.Namespace) -> dict[str, Any]:
         "share_in_global_well": float(seen["share"][-1]) if "share" in seen else None,
         "mean_energy": float(seen["energy"].mean[-1]),
         "best_energy": float(seen["best"].value[-1]),
-        "best_position": np.asarray(seen["best"].position[-1]).tolist(),
+        "best_position": seen["best"].position[-1].tolist(),
         "diverged": int(run.diverged),
         "limited": int(run.limited),
         "warnings": [str(warning.message) for warning in caught],
+        **saved,
     }
 
 
@@ -156,19 +139,15 @@ def _stepper(method: str, potential: Callable, known: Potential | None, options:
     return jd.gain_diffusion(potential, gain=jd.gains.self_annealing(gamma, c1), **shared)
 
 
-def _save_picture(run: jd.Run, options: argparse.Namespace) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    where, when = figure.subplots(1, 2)
+def _picture(run: jd.Run, title: str) -> Any:
+    figure, (where, when) = outputs.two_panels(title)
     kept = np.asarray(run.positions)[~np.asarray(run.state.diverged)]
     plot.histogram(kept.reshape(len(kept), run.positions[0].size)[:, :2], bins=100, ax=where)
     for name in ("energy", "best"):
         plot.observable(run, name, ax=when)
     when.set_ylabel("energy")
     when.legend(when.lines, ["mean", "lowest"])
-    figure.suptitle(options.potential, parse_math=False)
-    figure.savefig(options.plot, dpi=130)
+    return figure
 
 
 def describe(report: dict[str, Any]) -> str:
@@ -183,4 +162,4 @@ def describe(report: dict[str, Any]) -> str:
     lines.append(f"mean energy         {report['mean_energy']:.6g}")
     lines.append(f"lowest energy       {report['best_energy']:.6g} at {position}")
     lines.append(f"limited, diverged   {report['limited']:,}, {report['diverged']:,}")
-    return "\n".join(lines)
+    return "\n".join(lines + outputs.describe(report))

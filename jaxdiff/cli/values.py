@@ -1,26 +1,37 @@
 """Command-line values, read as people type them."""
 
 import argparse
-import os
+import contextlib
+import math
 import re
-from pathlib import Path
 
 import numpy as np
 
 
 def number(text: str) -> float:
+    """Also with a typeset minus, or as pi, -pi or 2pi."""
+    plain = re.sub("[−–]", "-", text.strip())
     try:
-        return float(text.replace("−", "-"))
+        if turns := re.fullmatch(r"(-?)([\d.]*)\*?(pi|π)", plain):
+            return float(turns[1] + (turns[2] or "1")) * math.pi
+        return float(plain)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number; write it like 0.5 or 1e-3") from None
 
 
-def count(text: str) -> float:
+def count(text: str) -> int:
     """1000000, 1e6, 1_000_000 or 1,000,000."""
-    if re.fullmatch(r"[1-9]\d{0,2}\.000", text.strip()):
+    plain = text.strip().replace("−", "-")
+    if re.fullmatch(r"[1-9]\d{0,2}\.000", plain):
         raise argparse.ArgumentTypeError(f"{text!r} could be a decimal or thousands; write it without the point")
-    grouped = re.fullmatch(r"\d{1,3}([, ]\d{3})+", text.strip())
-    return number(re.sub("[, ]", "", text) if grouped else text)
+    if re.fullmatch(r"\d{1,3}([,'\s]\d{3})+", plain):
+        plain = re.sub(r"\D", "", plain)
+    with contextlib.suppress(ValueError):
+        return int(plain)  # with all its digits, for a long seed
+    with contextlib.suppress(ValueError):
+        if float(plain).is_integer():
+            return int(float(plain))
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number; write it like 2000 or 1e6")
 
 
 def numbers(text: str) -> list[float]:
@@ -34,6 +45,8 @@ def limits(text: str) -> list[float | None]:
 
 
 def _items(text: str) -> list[str]:
+    if re.search(r"\d,0\d", text):
+        raise argparse.ArgumentTypeError(f"a comma separates numbers, so {text!r} is unclear; write 1000 or 0.05")
     return list(filter(None, re.split(r"[\s,;\[\]()]+", text)))
 
 
@@ -41,26 +54,3 @@ def point(words: list[list[float]]) -> np.ndarray:
     """The `numbers` of an option's words as one point; a single number is a scalar."""
     values = [value for word in words for value in word]
     return np.array(values[0] if len(values) == 1 else values)
-
-
-def output_file(text: str) -> Path:
-    """Checked now, so that no run is lost for want of a place to put it."""
-    path = Path(text).expanduser()
-    if path.is_dir() or not path.parent.is_dir():
-        reason = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-        raise argparse.ArgumentTypeError(f"cannot write {text}: {reason}")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise argparse.ArgumentTypeError(f"cannot write {text}: permission denied")
-    return path
-
-
-def array_file(text: str) -> Path:
-    path = output_file(text)
-    return path if path.suffix == ".npz" else path.with_name(path.name + ".npz")
-
-
-def picture_file(text: str) -> Path:
-    path = output_file(text)
-    if path.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".jpeg"):
-        raise argparse.ArgumentTypeError(f"{text} must end in .png, .pdf, .svg or .jpg")
-    return path
