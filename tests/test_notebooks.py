@@ -22,6 +22,12 @@ CLAIMS = {
         "np.std(images['descent'] - clean) > 1.5 * np.std(images['annealing'] - clean)",
         "result.fun < 0.92 * energy(images['descent'], noisy)",
     ],
+    "escape_and_cooling": [
+        "np.all(abs(rates - exact) < 3 * errors) and np.allclose(exact, kramers, rtol=0.2)",
+        "shares['linear'] > shares['quench'] > shares['geometric'] > shares['hyperbolic']",
+        "abs(shares['geometric'] - law.probability(lambda x: x < 0)[-1]) < 0.03",
+        "not (runs.diverged.any() or runs.still_limited.any())",
+    ],
     "gains": ["runs['classical'].observed['share'][-1] < 0.15 < 0.99 < runs['Theorem 2'].observed['share'][-1]"],
     "adapted_diffusion": ["gap > 10 * jd.exact.spectral_gap(wells, T, box)", "run.observed[-1] > 0.41"],
     "jax_and_optax": [
