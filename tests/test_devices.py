@@ -45,7 +45,7 @@ def spread(temperature, **options):
 def on_four_devices(folder):
     jax.config.update("jax_num_cpu_devices", 4)
     square = jax.make_mesh((2, 2), ("rows", "columns"))
-    found = {size: run(UNEVEN, mesh=Mesh(jax.devices()[:size], "x")) for size in (1, 2)}
+    found = {1: run(UNEVEN, mesh=Mesh(jax.devices()[:1], "x"))}  # the hosts have a mesh of two
     run(UNEVEN, 300, mesh=square, checkpoint=folder / "relay")
     found[4] = run(UNEVEN, mesh=square, checkpoint=shutil.copytree(folder / "relay", folder / "four"))
 
@@ -55,6 +55,10 @@ def on_four_devices(folder):
         found["even"] = run(jax.device_put(EVEN, NamedSharding(square, P(("rows", "columns")))))
     assert [shard.data.shape for shard in found["even"].positions.addressable_shards] == [(25,)] * 4
     assert talkers == {"_combine"}
+    with jax.set_mesh(square):
+        centre = jnp.ones(())
+        with pytest.raises(TypeError, match=r"the potential closes over.*args="):
+            jd.simulate(jd.langevin(lambda x: (x - centre) ** 2, 0.1, 1), EVEN, 1)
 
     slope = jax.jit(jax.grad(lambda temperature: spread(temperature, mesh=square).observed.variance[0]))
     found["slope"] = slope(1.0)
@@ -134,7 +138,7 @@ def test_devices_and_hosts_agree_and_take_over_each_others_checkpoints(tmp_path)
         (printed, on_first), (silence, on_second) = first.result(), second.result()
 
     alone = run(UNEVEN, checkpoint=tmp_path / "alone")
-    for other in (found[1], found[2], found[4], on_first, on_second, run(UNEVEN, checkpoint=tmp_path / "relay")):
+    for other in (found[1], found[4], on_first, on_second, run(UNEVEN, checkpoint=tmp_path / "relay")):
         assert_same(other, alone)
     assert_same(found["even"], run(EVEN))
     assert float(printed.split()[-1]) > 0.95
