@@ -37,10 +37,11 @@ class Gain(TimeFunction):
     """A positive function of time that knows its integral. Subclasses with closed forms override the numerics."""
 
     def __call__(self, t: ArrayLike) -> jax.Array:
+        """α(t), at one time or an array of them."""
         raise NotImplementedError
 
     def integral(self, t: ArrayLike) -> jax.Array:
-        """The clock s(t) = ∫₀ᵗ α."""
+        """The clock s(t) = ∫₀ᵗ α. Found numerically, it is off by a few percent if α jumps or oscillates."""
         # Gauss-Legendre panels that halve towards 0, since gains change on a logarithmic scale.
         edges = np.append(0.0, 2.0 ** np.arange(-40, 1))
         nodes, weights = np.polynomial.legendre.leggauss(8)
@@ -159,7 +160,9 @@ class UserGain(Gain):
     function: Callable
 
     def __call__(self, t: ArrayLike) -> jax.Array:
-        return _laws.evaluate("gain", self.function, as_float(t))
+        value = _laws.evaluate("gain", self.function, as_float(t))
+        # A negative gain would climb without a word; as NaN it is noticed. One that ends at zero may round below it.
+        return jnp.where(value < -1e-6, jnp.nan, value)
 
 
 @pytree

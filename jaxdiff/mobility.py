@@ -30,6 +30,7 @@ class Mobility:
     """ω as a function of a `Site`. Subclass this for one that needs the potential; otherwise `omega(x)` will do."""
 
     def __call__(self, site: Site) -> jax.Array:
+        """ω, one positive number."""
         raise NotImplementedError
 
     def at(self, potential: Callable, x: PyTree, *args: Any) -> jax.Array:
@@ -145,13 +146,17 @@ def covariance(positions: PyTree, shrinkage: Scalar = 0.01) -> Matrix:
     """
     positions = as_position("positions", positions)
     shrinkage = number("shrinkage", shrinkage, at_least=0)
+    if not is_traced(shrinkage) and shrinkage > 1:
+        raise ValueError(f"shrinkage must be at most 1, got {shrinkage:g}")
     if any(leaf.ndim == 0 or len(leaf) < 2 for leaf in jax.tree.leaves(positions)):
         raise ValueError("positions must have a leading axis of at least two particles")
     rows = jax.vmap(lambda x: ravel_pytree(x)[0])(positions)
     matrix = jnp.atleast_2d(jnp.cov(rows, rowvar=False))
     factor = jnp.linalg.cholesky((1 - shrinkage) * matrix + shrinkage * jnp.diag(jnp.diag(matrix)))
     if not is_traced(factor) and not np.isfinite(factor).all():
-        raise ValueError("positions must be finite and vary in every coordinate, and shrinkage lie between 0 and 1")
+        raise ValueError(
+            "positions must be finite and vary in every coordinate, and in every direction if shrinkage is 0"
+        )
     return Matrix(1.0, factor)
 
 

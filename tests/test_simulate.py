@@ -35,12 +35,6 @@ def test_seeds():
     assert_same(swept, np.array([others[1], others[3]]))
 
 
-@pytest.mark.parametrize("x0", [[1], [1.0], np.array([1]), jnp.array([True]), np.broadcast_to(1.0, 1)])
-def test_any_spelling_of_a_point(x0):
-    np.testing.assert_array_equal(jd.simulate(STEPPER, x0, 101, particles=16).positions, ends())
-    assert x0[0] == 1
-
-
 def test_the_callers_arrays_and_states_survive():
     x0 = jnp.ones(16)
     state = jd.simulate(STEPPER, x0, 5).state

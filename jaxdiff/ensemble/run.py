@@ -45,15 +45,19 @@ class Ensemble:
 
     @property
     def position(self) -> PyTree:
+        """With the particle axis first."""
         return self.particles.position
 
     @property
     def count(self) -> jax.Array:
+        """The steps taken."""
         return self.clock.count
 
 
 @pytree
 class Run:
+    """The result of `simulate`, a pytree of arrays."""
+
     state: Ensemble
     """Give this to `simulate` in place of x0 to go on."""
     observed: Any
@@ -61,6 +65,7 @@ class Run:
     steps: jax.Array
     """The step count at each record, from the start of the whole run."""
     times: jax.Array
+    """The sum of the step sizes at each record, likewise."""
     diverged: jax.Array
     """How many particles were stopped at their last finite position."""
     limited: jax.Array
@@ -70,6 +75,7 @@ class Run:
 
     @property
     def positions(self) -> PyTree:
+        """Where the particles ended, with the particle axis first."""
         return self.state.position
 
     @property

@@ -57,6 +57,12 @@ def simulate(
         mesh: devices, of one host or several, over which to split the particles; all its axes are used.
         checkpoint: a folder in which the run is saved as it goes, and from which the same call resumes.
 
+    Returns:
+        A `Run`, with the final `positions`, the records in `observed`, and the `state` from which to go on.
+
+    Warns:
+        SimulationWarning: in a direct call, if particles diverged, were limited to the end, or never moved.
+
     >>> import jaxdiff as jd
     >>> stepper = jd.langevin(lambda x: x**2 / 2, step_size=0.01, temperature=1.0)
     >>> run = jd.simulate(stepper, 0.0, 500, particles=100_000, observe={"x": jd.observe.moments()})
