@@ -242,6 +242,17 @@ def through_numpy(slope):
     return jd.robbins_monro(measure, 0.1, 1.0)
 
 
+class Simulator:
+    def __init__(self, slope):
+        self.settings = {"slopes": [slope]}
+
+    def field(self, x):
+        return self.settings["slopes"][0] * x
+
+    def measure(self, x, key):
+        return jax.pure_callback(self.field, x, x, vmap_method="expand_dims")
+
+
 def with_own_derivative(slope):
     potential = jax.custom_jvp(lambda x: x**2)
     potential.defjvps(lambda tangent, value, x: slope * x * tangent)
@@ -281,6 +292,7 @@ def scaled_sum(scale):
     ("options", "culprit"),
     [
         (lambda a: {"stepper": through_numpy(a)}, "stepper.measure"),
+        (lambda a: {"stepper": jd.robbins_monro(Simulator(a).measure, 0.1, 1.0)}, "stepper.measure"),
         (lambda a: {"stepper": with_own_derivative(a)}, "stepper.potential"),
         (lambda a: {"stepper": jd.gain_diffusion(jnp.square, 0.1, lambda t: a / (1 + t))}, "stepper.gain"),
         (lambda a: {"stepper": jd.adapted_diffusion(jnp.square, 0.1, 1, lambda x: a + x**2)}, "stepper.mobility"),

@@ -1,5 +1,6 @@
 """Short digests of arrays and of what functions compute, the same in any process and on any devices."""
 
+import dataclasses
 import enum
 import functools
 import hashlib
@@ -138,10 +139,15 @@ def _of_python(thing: Any, seen: set[int]) -> Any:
     elif hasattr(thing, "__name__"):
         return thing.__name__
     else:
-        numbers = {name: value for name, value in getattr(thing, "__dict__", {}).items() if isinstance(value, NUMBERS)}
-        parts = (type(thing).__name__, numbers, type(thing).__call__ if callable(thing) else None)
+        settings = {name: value for name, value in getattr(thing, "__dict__", {}).items() if _is_data(value)}
+        parts = (type(thing).__name__, settings, type(thing).__call__ if callable(thing) else None)
     seen = seen | {id(thing)}
     return digest([_of_python(part, seen) for part in parts])
+
+
+def _is_data(value: Any) -> bool:
+    """Other attributes, such as a logger or a connection, could lead anywhere."""
+    return isinstance(value, (*NUMBERS, str, dict, list, tuple)) or dataclasses.is_dataclass(value)
 
 
 def _is_beside(value: Any, function: types.FunctionType) -> bool:
