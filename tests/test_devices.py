@@ -63,6 +63,11 @@ def on_four_devices(folder):
     slope = jax.jit(jax.grad(lambda temperature: spread(temperature, mesh=square).observed.variance[0]))
     found["slope"] = slope(1.0)
 
+    # A sweep may be split over the devices instead of the particles.
+    with jax.set_mesh(square):
+        temperatures = jax.device_put(np.float32([0.25, 2.25]), P("rows"))
+        found["sweep"] = jax.vmap(spread)(temperatures).observed.variance[:, 0]
+
     accelerator = mock.Mock(platform="gpu")
     assert mesh.choose_mesh(None, None, Origin(0.0, "point", 100), accelerator, True).size == 4
     assert mesh.choose_mesh(None, None, Origin(0.0, "point", 100), jax.devices()[0], True) is None
@@ -146,6 +151,7 @@ def test_devices_and_hosts_agree_and_take_over_each_others_checkpoints(tmp_path)
 
     # Positions are a x0 + √T noise, so the variance is a quadratic in √T.
     variances = [spread(temperature).observed.variance[0] for temperature in (0.25, 2.25)]
+    assert_same(found["sweep"], np.array(variances))
     assert found["slope"] == pytest.approx((variances[1] - variances[0]) / 2, rel=1e-4)
 
 
