@@ -1,8 +1,7 @@
 """Tracing a function, and questions about it that its jaxpr answers."""
 
-import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -38,20 +37,6 @@ _KEEPS_SIGN = ("add", "div", "integer_pow", "max", "mul", "pow", "reduce_sum")
 def full_precision() -> Any:
     """A context for tracing, in which a GPU keeps all the digits of matrix products, unless the user has chosen."""
     return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
-
-
-def with_derivative_of(quick: Callable[[], Any], steady: Callable[[], Any]) -> Any:
-    """quick(), which is replaced by the equivalent steady() wherever it is differentiated."""
-    # Tracing brings out all that the two close over, the user's own closures included.
-    (quick_jaxpr, shapes), steady_jaxpr = jax.make_jaxpr(quick, return_shape=True)(), jax.make_jaxpr(steady)()
-    run_quick, run_steady = (functools.partial(jax.core.eval_jaxpr, t.jaxpr) for t in (quick_jaxpr, steady_jaxpr))
-
-    @jax.custom_jvp
-    def run(quick_inputs: list, steady_inputs: list) -> list:
-        return run_quick(quick_inputs)
-
-    run.defjvp(lambda inputs, tangents: jax.jvp(run_steady, inputs[1:], tangents[1:]))
-    return jax.tree.unflatten(jax.tree.structure(shapes), run(list(quick_jaxpr.consts), list(steady_jaxpr.consts)))
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:

@@ -33,6 +33,8 @@ class Group(NamedTuple):
     time: jax.Array
     start_time: jax.Array
     """The time at which this call of `simulate` began."""
+    real: jax.Array
+    """One flag for each particle: False if it is only padding."""
 
 
 class Observable:
@@ -95,7 +97,7 @@ class Passage(NamedTuple):
 
     @property
     def rate_error(self) -> jax.Array:
-        """The standard error of the rate, if waiting times are exponential."""
+        """The standard error of the rate, if waiting times are exponential; NaN until a particle has arrived."""
         return self.rate / jnp.sqrt(self.arrived)
 
 
@@ -128,17 +130,14 @@ class _Histogram(Observable):
     fn: Callable | None
 
     def measure(self, x: PyTree, stepper: Any) -> PyTree:
-        def bin_of(value: jax.Array) -> jax.Array:
-            bins = len(self.edges) - 1
-            index = jnp.searchsorted(self.edges, value, side="right", method="scan_unrolled") - 1
-            inside = (value >= self.edges[0]) & (value <= self.edges[-1])
-            return jnp.where(inside, jnp.minimum(index, bins - 1), bins)
-
-        return jax.tree.map(bin_of, _apply(self.fn, x))
+        return _apply(self.fn, x)
 
     def summarize(self, values: PyTree, group: Group) -> PyTree:
-        def count(bins: jax.Array) -> jax.Array:
-            return jnp.zeros(len(self.edges) - 1, jnp.int32).at[bins].add(group.alive.astype(jnp.int32), mode="drop")
+        def count(values: jax.Array) -> jax.Array:
+            counted = group.alive & (values >= self.edges[0]) & (values <= self.edges[-1])
+            bins = _bins_of(values, self.edges)
+            counts = jnp.zeros(len(self.edges) - 1, jnp.int32).at[bins]
+            return counts.add(counted.astype(jnp.int32), mode="promise_in_bounds", wrap_negative_indices=False)
 
         return jax.tree.map(lambda leaf: jnp.vectorize(count, signature="(n)->(b)")(jnp.moveaxis(leaf, 0, -1)), values)
 
@@ -172,8 +171,10 @@ class _FirstPassage(Watcher):
         return jnp.where(_holds(self.predicate, x), jnp.minimum(note, time), note)
 
     def summarize(self, values: jax.Array, group: Group) -> tuple[jax.Array, jax.Array]:
-        waited = jnp.where(group.alive, jnp.minimum(values, group.time) - group.start_time, 0)
-        return jnp.sum(jnp.isfinite(values) & group.alive, dtype=jnp.int32), waited.sum()
+        # An arrival stands even if the particle then runs off and diverges, as it does beyond a cubic's barrier.
+        arrived = group.real & jnp.isfinite(values)
+        waited = jnp.where(group.alive | arrived, jnp.minimum(values, group.time) - group.start_time, 0)
+        return jnp.sum(arrived, dtype=jnp.int32), waited.sum()
 
     def combine(self, summaries: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         arrived, waited = (part.sum(dtype=part.dtype) for part in summaries)
@@ -272,6 +273,24 @@ def _holds(predicate: Callable, x: PyTree) -> jax.Array:
     if answer.dtype != bool:
         raise TypeError(f"predicate must return True or False, but it returned {answer.dtype}")
     return answer
+
+
+def _bins_of(values: jax.Array, edges: jax.Array) -> jax.Array:
+    """The bin of each value, or some bin for a value that is in none."""
+    bins = len(edges) - 1
+
+    def place(values: jax.Array) -> jax.Array:
+        return (values - edges[0]) * (bins / (edges[-1] - edges[0]))
+
+    def from_nearest_edge() -> jax.Array:
+        nearest = (place(values) + 0.5).astype(jnp.int32).clip(0, bins)
+        return nearest - (values < edges.at[nearest].get(mode="promise_in_bounds", wrap_negative_indices=False))
+
+    def by_bisection() -> jax.Array:
+        return jnp.searchsorted(edges, values, side="right", method="scan_unrolled").astype(jnp.int32) - 1
+
+    evenly_spaced = (abs(place(edges) - jnp.arange(bins + 1)) < 0.25).all()
+    return jax.lax.cond(evenly_spaced, from_nearest_edge, by_bisection).clip(0, bins - 1)
 
 
 def _per_row(vector: jax.Array, like: jax.Array) -> jax.Array:

@@ -71,6 +71,25 @@ def test_first_passage_looks_between_records_and_across_restarts():
     assert_same(np.minimum(first.observed.times, second.observed.times), dense.times)
 
 
+@pytest.mark.filterwarnings("ignore::jaxdiff.SimulationWarning")
+def test_an_arrival_counts_though_the_particle_then_runs_off():
+    cubic = jd.langevin(lambda x: x**2 / 2 - x**3 / 3, 0.02, 0.1)
+    run = jd.simulate(cubic, 0, 1000, particles=500, observe=observe.first_passage(lambda x: x > 2))
+    times = np.asarray(run.observed.times)
+    assert run.observed.arrived == np.isfinite(times).sum() >= run.diverged > 100
+    assert run.observed.rate == pytest.approx(np.isfinite(times).sum() / np.minimum(times, 20).sum(), rel=1e-4)
+
+
+def test_records_that_share_a_leg_are_those_taken_one_by_one():
+    uneven = np.array([-np.inf, -1, 0.1, 0.2, 3])
+    watch = {"all": observe.paths(50), "uneven": observe.histogram(uneven), "passage": OBSERVE["passage"]}
+    start = jd.simulate(STEPPER, np.zeros(2), 7, particles=50).state
+    shared, apart = (jd.simulate(STEPPER, start, 401, observe=watch, every=e) for e in (3, [*range(3, 401, 3), 401]))
+    assert_same(shared, apart)
+    counts = [np.histogram(x[:, 0], uneven)[0] for x in shared.observed["all"]]
+    np.testing.assert_array_equal(shared.observed["uneven"][:, 0], counts)
+
+
 def test_the_rate_allows_for_particles_that_have_not_arrived():
     watch = observe.first_passage(lambda x: x > 3)
     passage = jd.simulate(

@@ -160,6 +160,31 @@ def test_grad_reaches_what_the_potential_closes_over():
         np.testing.assert_allclose(differentiate(mean)(1.0), 1 - 0.9 ** np.array([10, 20]), rtol=1e-5)
 
 
+def test_derivatives_are_those_of_bare_steps_with_and_without_the_guard_at_work():
+    @jax.custom_jvp
+    def doubled_slope(x):
+        return x
+
+    doubled_slope.defjvp(lambda x, dx: (x[0], 2 * dx[0]))
+
+    def stepper(depth):
+        return jd.langevin(lambda x: depth * doubled_slope(x) ** 4 / 8, 0.05, 1)
+
+    def simulated(depth, x0):
+        return jd.simulate(stepper(depth), x0, 21, particles=1, observe=jd.observe.paths(1), every=3).observed.sum()
+
+    def stepped(depth, x0):
+        def step(state, _):
+            state = stepper(depth).step(jax.random.key(0), state)
+            return state, state.position
+
+        return jax.lax.scan(step, stepper(depth).init(x0), length=21)[1][2::3].sum()
+
+    ours, expected = (jax.jit(jax.value_and_grad(run, (0, 1))) for run in (simulated, stepped))
+    for x0 in (0.5, 9.0):
+        assert_same(ours(1.0, x0), expected(1.0, x0), 1e-4)
+
+
 def test_a_sweep_in_which_only_some_runs_need_the_guard():
     def run(c1):
         return jd.simulate(jd.gain_diffusion(quartic, 0.1, jd.gains.self_annealing(2, c1)), 1, 300, particles=32)

@@ -19,13 +19,16 @@ from jaxdiff.ensemble.plan import Plan
 from jaxdiff.ensemble.run import Clock
 from jaxdiff.ensemble.slab import Progress, Slabs
 
+_POOL_WORK = 2**30  # of a whole call: less is done before threads have paid for their start
+
 
 @contextlib.contextmanager
-def hire(plan: Plan, job: Sealed) -> Iterator["Threads | Devices"]:
+def hire(plan: Plan, job: Sealed, steps: int) -> Iterator["Threads | Devices"]:
     if plan.split:
         yield Devices(plan, job, plan.split)
         return
-    with threads(plan.layout.slabs) as pool:
+    worth_threads = steps * plan.layout.particles * plan.layout.work > _POOL_WORK
+    with threads(plan.layout.slabs if worth_threads else 1) as pool:
         yield Threads(plan, job, pool)
 
 
@@ -74,7 +77,7 @@ def _call(method: Callable, plan: Plan, job: Sealed, *args: Any) -> Any:
 
 
 def _advance_slab(plan: Plan, job: Sealed, *args: Any) -> Progress:
-    return plan.slabs(job.content, quick=plan.layout.on_cpu).advance(*args)
+    return plan.slabs(job.content).advance(*args)
 
 
 class Devices:

@@ -2,7 +2,6 @@
 
 import functools
 import time
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec as P
 
-from jaxdiff._jaxprs import with_derivative_of
 from jaxdiff._progress import progress_bar
 from jaxdiff._trees import Sealed
 from jaxdiff.ensemble.checkpoint.saver import Saver
@@ -20,11 +18,10 @@ from jaxdiff.ensemble.mesh import largest_of_hosts
 from jaxdiff.ensemble.plan import Plan
 from jaxdiff.ensemble.records import Records
 from jaxdiff.ensemble.run import Outcome
-from jaxdiff.ensemble.slab import Progress
 
 _ROUND_SECONDS = 0.25  # between chances to show progress, to save and to stop
 _FIRST_ROUND_WORK = 2**31
-_WINDOW_BYTES, _WINDOW_RECORDS = 2**18, 1024  # of the records that one round can hold
+_WINDOW_BYTES, _WINDOW_RECORDS = 2**20, 1024  # of the records that one round can hold
 
 
 def run_from_host(
@@ -32,6 +29,7 @@ def run_from_host(
 ) -> Outcome:
     """Take all slabs through rounds of legs. Rounds end where legs end, so their timing changes no result."""
     layout, clock, rows, recorded = plan.layout, job.content.began, [], 0
+    records = records.in_groups(layout.records)
     start = int(clock.count)
     if saver and (saved := saver.restore()):
         origin = Sealed(Origin(saved.particles, "saved", layout.particles))
@@ -39,14 +37,15 @@ def run_from_host(
 
     stops, done = (start + records.stops).astype(np.int32), int(clock.count) - start
     legs_done, legs_until = 0, records.legs_until_stops(layout.leg, recorded, done)
-    width = 1 if len(stops) == 1 else min(max(_WINDOW_BYTES // (plan.summary_bytes + 1), 1), _WINDOW_RECORDS)
+    fitting = _WINDOW_BYTES // (layout.records * (plan.summary_bytes + 4))
+    width = 1 if len(stops) == 1 else min(max(fitting, 1), _WINDOW_RECORDS)
     budget = max(1, _FIRST_ROUND_WORK // (layout.leg * (layout.work * layout.slab_size * layout.slabs + 1000)))
 
     def outcome() -> Outcome:
         times, table = jax.tree.map(lambda *parts: np.concatenate(parts), *rows) if rows else ((), ())
         return Outcome(crew.join(clock.count), clock, times, table)
 
-    with hire(plan, job) as crew, progress_bar(records.steps, progress, "step", done) as show:
+    with hire(plan, job, records.steps) as crew, progress_bar(records.steps, progress, "step", done) as show:
         crew.make(origin)
         crew.compile(clock, width)
         while recorded < len(stops):
@@ -59,7 +58,8 @@ def run_from_host(
 
             clock, new = end.clock, int(end.recorded)
             if new:
-                rows.append(_first_rows((end.times, crew.combine() if job.content.observables else ()), new))
+                table = end.times, crew.combine() if job.content.observables else ()
+                rows.append(_first_rows(table, new * layout.records))
             legs_done, recorded = legs_done + legs, recorded + new
             show(int(clock.count) - start)
             if saver:
@@ -76,6 +76,7 @@ def _first_rows(tree: Any, count: int) -> Any:
 
 def run_purely(job: Sealed, origin: Sealed, plan: Plan, records: Records) -> Outcome:
     """The whole run as one traced computation."""
+    records = records.in_groups(plan.layout.records)
     legs = int(records.legs_until_stops(plan.layout.leg)[-1])
     return _run_purely(plan, legs, job, origin, records.stops.astype(np.int32))
 
@@ -93,11 +94,6 @@ def _run_purely(plan: Plan, legs: int, job: Sealed, origin: Sealed, stops: jax.A
 
 def _run_slab(plan: Plan, legs: int, sealed_job: Sealed, origin: Sealed, stops: jax.Array) -> Outcome:
     job, first = sealed_job.content, plan.split.first() if plan.split else jnp.int32(0)
-    slabs = plan.slabs(job)
-    slab = slabs.make(origin.content, first)
-
-    def advance(quick: bool) -> Callable[[], Progress]:
-        return lambda: plan.slabs(job, quick).advance(slab, first, job.began, job.began.count + stops, legs)
-
-    end = with_derivative_of(advance(True), advance(False)) if plan.layout.on_cpu else advance(False)()
+    slabs = plan.slabs(job, differentiable=True)
+    end = slabs.advance(slabs.make(origin.content, first), first, job.began, job.began.count + stops, legs)
     return Outcome(slabs.join([end.slab], end.clock.count), end.clock, end.times, slabs.combine([end.summaries]))

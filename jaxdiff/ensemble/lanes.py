@@ -2,7 +2,6 @@
 
 `jax.vmap` moves the mapped axis to the front at each broadcast, reshape, gather or product. Kept last, it fills the
 SIMD lanes of every kernel, and indexing moves whole rows. Primitives with no rule here go through `jax.vmap`.
-Custom derivatives are dropped, so the result is not to be differentiated.
 """
 
 import collections
@@ -27,6 +26,7 @@ from jaxdiff.noise import Keys
 _UNROLLED_TERMS = 16
 _UNROLLED_PRODUCTS = 4
 _WORTH_STORING = 8
+_OWN_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call", "pow", "remat2")  # which a rewritten form would lose
 
 
 class Operand(NamedTuple):
@@ -49,21 +49,21 @@ class Operand(NamedTuple):
         return lax.broadcast_in_dim(self.array, (*shape, lanes), axes)
 
 
-def map_lanes(function: Callable) -> Callable:
-    """Like `jax.vmap(function, in_axes=-1, out_axes=-1)`."""
+def map_lanes(function: Callable, differentiable: bool = False) -> Callable:
+    """Like `jax.vmap(function, in_axes=-1, out_axes=-1)`. Unless `differentiable`, custom derivatives are dropped."""
 
     def mapped(*args: PyTree) -> PyTree:
         leaves = jax.tree.leaves(args)
         one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[:-1], leaf.dtype), args)
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
         lanes = leaves[0].shape[-1]
-        results = _evaluate(traced, [Operand(leaf, True) for leaf in leaves], lanes)
+        results = _evaluate(traced, [Operand(leaf, True) for leaf in leaves], lanes, differentiable)
         return jax.tree.unflatten(jax.tree.structure(shapes), [out.spread(out.shape, lanes) for out in results])
 
     return mapped
 
 
-def _evaluate(traced: Any, inputs: Sequence[Operand], lanes: int) -> list[Operand]:
+def _evaluate(traced: Any, inputs: Sequence[Operand], lanes: int, differentiable: bool) -> list[Operand]:
     jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
     equations, uses = _needed(jaxpr)
     values = {var: Operand(constant, False) for var, constant in zip(jaxpr.constvars, constants, strict=True)}
@@ -75,18 +75,18 @@ def _evaluate(traced: Any, inputs: Sequence[Operand], lanes: int) -> list[Operan
         for var, operand in zip(variables, operands, strict=True):
             # XLA gives a kernel one output, and would compute a shared array again in each kernel that reads it.
             shared = uses[var] > 1 and operand.cost >= _WORTH_STORING
-            values[var] = Operand(_store(operand.array), True) if shared else operand
+            values[var] = Operand(_store(operand.array, differentiable), True) if shared else operand
 
     write(jaxpr.invars, inputs)
     for equation in equations:
         with equation.ctx.manager:
-            write(equation.outvars, _apply(equation, [read(atom) for atom in equation.invars], lanes))
+            write(equation.outvars, _apply(equation, [read(atom) for atom in equation.invars], lanes, differentiable))
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _store(array: jax.Array) -> jax.Array:
+def _store(array: jax.Array, differentiable: bool = False) -> jax.Array:
     """The same array, which XLA must write to memory."""
-    if jax.__version_info__ >= (0, 11, 2):
+    if differentiable or jax.__version_info__ >= (0, 11, 2):
         return lax.optimization_barrier(array)
     # Earlier versions drop barriers just before they fuse kernels, but they keep a loop that never runs.
     never = lax.optimization_barrier(False)
@@ -105,13 +105,14 @@ def _needed(jaxpr: Any) -> tuple[list[Any], collections.Counter]:
     return needed[::-1], uses
 
 
-def _apply(equation: Any, operands: list[Operand], lanes: int) -> list[Operand]:
+def _apply(equation: Any, operands: list[Operand], lanes: int, differentiable: bool) -> list[Operand]:
     name, arrays = equation.primitive.name, [operand.array for operand in operands]
     mapped = any(operand.mapped for operand in operands)
-    if mapped and name in CALLS:
-        return _evaluate(equation.params[CALLS[name]], operands, lanes)
+    as_written = differentiable and name in _OWN_DERIVATIVES
+    if mapped and name in CALLS and not as_written:
+        return _evaluate(equation.params[CALLS[name]], operands, lanes, differentiable)
     if mapped:
-        results = _RULES[name](equation, lanes, *operands) if name in _RULES else None
+        results = _RULES[name](equation, lanes, *operands) if name in _RULES and not as_written else None
         if results is None:
             axes = [-1 if operand.mapped else None for operand in operands]
             results = jax.vmap(functools.partial(bind, equation), axes, -1)(*arrays)

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from jaxdiff._jaxprs import equations, footprint
+from jaxdiff.ensemble.records import Spacing
 from jaxdiff.steppers.protocol import Kernel
 
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA would use half of AVX-512; other CPUs ignore it
@@ -22,9 +23,11 @@ _BATCH_NUMBERS, _BATCH_HASHES = 4096, 2**15  # the aim, and the most that stay i
 _MIN_BATCH = 4  # with only one pair of steps, XLA sees through the packing of the noise and hashes twice
 _LEG_WORK = 2**22  # for one block: enough to hide the cost of starting a leg
 _SLAB_LEG_WORK = 2**34  # for one slab: little enough for Ctrl-C to be prompt
-_THREAD_WORK = 2**14  # less than this in each step is not worth a thread
+_THREAD_WORK = 2**16  # less than this in each step is not worth a thread
 _SLABS_PER_CORE = 4
 _SLAB_BYTES = 2**20
+_SHORT_LEG, _MOST_RECORDS = 16, 64  # records closer than the first share a leg
+_TRAIL_BYTES, _LARGEST_TRAIL_BYTES = 2**22, 2**28  # for one slab: the aim, and the most for a trail of one batch
 
 _REGISTER_WORK = 2500  # about 16 coordinates: beyond them, a kernel would have more operands than XLA allows
 _GPU_BLOCK_BYTES, _GPU_LANES = 2**27, 2**22  # enough to fill a GPU, and to bound the loop's memory
@@ -48,6 +51,16 @@ class Layout:
     widest: int
     """Bytes of the largest array for one particle and step."""
     on_cpu: bool
+    records: int = 1
+    """In each leg, at equal gaps. If there are several, a block leaves a trail of snapshots."""
+
+    @property
+    def has_trail(self) -> bool:
+        return self.records > 1
+
+    @property
+    def every(self) -> int:
+        return self.leg // self.records
 
     @property
     def slab_size(self) -> int:
@@ -78,14 +91,14 @@ def cpu_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def choose_layout(kernel: Kernel, step: Any, particles: int, longest_leg: int, threads: int, on_cpu: bool) -> Layout:
+def choose_layout(kernel: Kernel, step: Any, particles: int, spacing: Spacing, threads: int, on_cpu: bool) -> Layout:
     """The layout for a kernel whose one step has the given jaxpr."""
     numbers = sum(draw.size for draw in kernel.draws.values())
     work, widest = footprint(step.jaxpr)
     work += 30 * numbers
     span = max((draw.source.span for draw in kernel.draws.values()), default=1)
     if not on_cpu:
-        return _gpu_layout(particles, numbers, max(span, 8), longest_leg, work, widest)
+        return _gpu_layout(particles, numbers, max(span, 8), spacing.gap, work, widest)
 
     multiplies = any(equation.primitive.name == "dot_general" for equation in equations(step))
     hashes = sum(draw.size * span // draw.source.span for draw in kernel.draws.values())  # in the shortest batch
@@ -104,14 +117,26 @@ def choose_layout(kernel: Kernel, step: Any, particles: int, longest_leg: int, t
         blocks = math.ceil(share / lanes)
     slabs = math.ceil(particles / (blocks * lanes))
 
-    leg = min(
-        max(_LEG_WORK // (lanes * work), 64), 1024, max(_SLAB_LEG_WORK // (blocks * lanes * work), 2), longest_leg
-    )
+    leg = min(max(_LEG_WORK // (lanes * work), 64), 1024, max(_SLAB_LEG_WORK // (blocks * lanes * work), 2))
+    records = _records_per_leg(leg, spacing, blocks * lanes * widest)
+    leg = records * spacing.gap if records > 1 else _even_part(spacing.gap, leg)
     batch = _round_up(max(min(_BATCH_NUMBERS // (lanes * max(numbers, 1)), leg // 4), _MIN_BATCH), span)
-    return Layout(particles, slabs, blocks, lanes, batch, leg, work, widest, on_cpu)
+    return Layout(particles, slabs, blocks, lanes, batch, leg, work, widest, on_cpu, records)
 
 
-def _gpu_layout(particles: int, numbers: int, batch: int, longest_leg: int, work: int, widest: int) -> Layout:
+def _records_per_leg(leg: int, spacing: Spacing, slab_bytes: int) -> int:
+    if spacing.gap >= _SHORT_LEG:
+        return 1
+    fitting = max(_TRAIL_BYTES // slab_bytes, min(_LARGEST_TRAIL_BYTES // slab_bytes, _MIN_BATCH))
+    return max(min(leg // spacing.gap, fitting, spacing.most_grouped, _MOST_RECORDS), 1)
+
+
+def _even_part(gap: int, longest: int) -> int:
+    """A leg that splits the gap evenly, since under a derivative a short leg costs as much as a whole one."""
+    return math.ceil(gap / math.ceil(gap / longest))
+
+
+def _gpu_layout(particles: int, numbers: int, batch: int, gap: int, work: int, widest: int) -> Layout:
     in_registers = work <= _REGISTER_WORK
     blocks = math.ceil(particles / min(max(_GPU_BLOCK_BYTES // widest, 1), _GPU_LANES))
     lanes = math.ceil(particles / blocks)
@@ -120,7 +145,7 @@ def _gpu_layout(particles: int, numbers: int, batch: int, longest_leg: int, work
     elif lanes > 32:
         lanes = _round_up(lanes, 32)
     leg_work = _REGISTER_LEG_WORK if in_registers else _STREAMING_LEG_WORK
-    leg = min(_GPU_LEG, max(leg_work // (particles * work), 2), longest_leg)
+    leg = min(_GPU_LEG, max(leg_work // (particles * work), 2), gap)
     return Layout(particles, 1, math.ceil(particles / lanes), lanes, batch, leg, work, widest, on_cpu=False)
 
 

@@ -1,148 +1,125 @@
-"""The compiled loop that moves one block of particles through one leg of steps.
+"""The compiled loop that moves blocks of particles through one leg of steps.
 
-It has three forms over the same kernels. The steady form has static trip counts and no branches, which suits
-derivatives. The quick form, for CPUs, and the fused form, for GPUs, first try a leg without safety checks, and take it
-again with them only if that left a non-finite number.
+It first tries the leg without safety checks, and takes it again with them only if that left a non-finite number. A CPU
+takes the steps in batches, and a GPU fused into kernels. Derivatives go through `steady` instead.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdiff._jaxprs import full_precision, with_derivative_of
-from jaxdiff._trees import select
+from jaxdiff._derivatives import with_derivative_of
+from jaxdiff._jaxprs import full_precision
 from jaxdiff.ensemble.fused import FusedSteps
-from jaxdiff.ensemble.lanes import map_lanes
 from jaxdiff.ensemble.layout import Layout
-from jaxdiff.ensemble.leg import Block, Leg, groups_met, quotient, row
-from jaxdiff.observe import Observable, Watcher
-from jaxdiff.steppers.protocol import Kernel, all_finite
+from jaxdiff.ensemble.leg import Block, Leg, Mover, groups_met, quotient, row, with_rows
+from jaxdiff.ensemble.steady import over_block, take_steadily
+from jaxdiff.steppers.protocol import all_finite
 
 T = TypeVar("T")
+Trip = tuple[Block, Block | None]
+"""A block, and its trail if the layout has one: a snapshot for each record within the leg."""
 
 
-def over_block(function: Callable, quick: bool) -> Callable:
-    """Map a function of one particle over a block."""
-    return map_lanes(function) if quick else jax.vmap(function, in_axes=-1, out_axes=-1)
+def take_leg(mover: Mover, layout: Layout, leg: Leg, slab: Block, first: jax.Array, differentiable: bool) -> Trip:
+    """Move each block of a slab in turn. `first` is the index of its first particle."""
+    chex.assert_shape(slab.walker.diverged, (layout.blocks, layout.lanes))
+    indices = jnp.arange(layout.blocks, dtype=jnp.int32)
+
+    def loop(index: jax.Array) -> BlockLoop:
+        return BlockLoop(mover, layout, leg, first + index * layout.lanes)
+
+    def move_in_place(slab: Block, index: jax.Array) -> tuple:
+        (block, trail), was_hasty = loop(index).take(row(slab, index))
+        return with_rows(slab, index, block), (trail, was_hasty)
+
+    def quick() -> tuple[Trip, jax.Array | None]:
+        end, (trails, were_hasty) = lax.scan(move_in_place, slab, indices)
+        return (end, trails), were_hasty
+
+    def steady(were_hasty: jax.Array | None) -> Trip:
+        return lax.map(
+            lambda one: take_steadily(mover, layout, leg, loop(one[0]).particles, *one[1:]), (indices, slab, were_hasty)
+        )
+
+    with contextlib.nullcontext() if layout.on_cpu else full_precision():
+        return with_derivative_of(quick, steady) if differentiable else quick()[0]
 
 
 class BlockLoop:
-    def __init__(
-        self, kernel: Kernel, observables: tuple[Observable, ...], layout: Layout, seed: jax.Array, quick: bool
-    ) -> None:
-        self.kernel, self.observables, self.layout, self.quick = kernel, observables, layout, quick and layout.on_cpu
-        self.streams = {name: draw.source.stream(seed) for name, draw in kernel.draws.items()}
+    def __init__(self, mover: Mover, layout: Layout, leg: Leg, first_particle: jax.Array) -> None:
+        self.mover, self.kernel, self.layout, self.leg, self.first = mover, mover.kernel, layout, leg, first_particle
+        self.each = functools.partial(over_block, layout=layout)
 
-    def each(self, function: Callable) -> Callable:
-        return over_block(function, self.quick)
+    @property
+    def particles(self) -> jax.Array:
+        return self.first.astype(jnp.uint32) + jnp.arange(self.layout.lanes, dtype=jnp.uint32)
 
-    def take(self, leg: Leg, block: Block, first_particle: jax.Array) -> Block:
-        chex.assert_shape(block.walker.diverged, (self.layout.lanes,))
-        take = functools.partial(self._take, leg, block, first_particle)
-        if self.layout.on_cpu:
-            return take(self._batches, may_hasten=self.quick)
-        with full_precision():
-            return with_derivative_of(lambda: take(self._fused, True), lambda: take(self._batches, False))
+    def take(self, block: Block) -> tuple[Trip, jax.Array | None]:
+        """Also gives whether the hasty try got through, if the kernel has one."""
+        kernel, leg, form = self.kernel, self.leg, self._batches if self.layout.on_cpu else self._fused
+        trail = jax.tree.map(lambda leaf: lax.broadcast(leaf, (self.layout.records,)), block.snapshot)
+        start = block._replace(walker=self.each(kernel.read)(block.walker)), trail if self.layout.has_trail else None
 
-    def _take(self, leg: Leg, block: Block, first_particle: jax.Array, form: Callable, may_hasten: bool) -> Block:
-        kernel = self.kernel
-        block = block._replace(walker=self.each(kernel.read)(block.walker))
-
-        if may_hasten and kernel.can_hasten:
+        if kernel.can_hasten:
             first = row(leg.coefficients, 0)
-            calm = _all(self.each(lambda walker: kernel.is_calm(walker, first, leg.start))(block.walker))
+            calm = _all(self.each(lambda walker: kernel.is_calm(walker, first, leg.start))(start[0].walker))
 
             def attempt(carry: tuple) -> tuple:
                 _, hasty, _ = carry
-                end = form(leg, block, first_particle, hasty)
-                failed = hasty & ~_all(self.each(all_finite)((end.walker.x, end.walker.reading)))
-                return failed, jnp.zeros_like(hasty), end
+                trip = form(start, hasty)
+                failed = hasty & ~_all(self.each(all_finite)((trip[0].walker.x, trip[0].walker.reading)))
+                return failed, hasty & ~failed, trip
 
-            end = lax.while_loop(lambda carry: carry[0], attempt, (jnp.ones_like(calm), calm, block))[2]
+            _, was_hasty, (end, trail) = lax.while_loop(lambda c: c[0], attempt, (jnp.ones_like(calm), calm, start))
         else:
-            end = form(leg, block, first_particle, None)
-        return end._replace(walker=end.walker._replace(reading=None))
+            was_hasty, (end, trail) = None, form(start, None)
+        return (end._replace(walker=end.walker._replace(reading=None)), trail), was_hasty
 
-    def _fused(self, leg: Leg, block: Block, first_particle: jax.Array, hasty: jax.Array | None) -> Block:
-        steps = FusedSteps(self.layout, self.kernel.draws, self.streams, leg, block, first_particle)
-        carefully = functools.partial(self._move, self.kernel.advance)
+    def _fused(self, trip: Trip, hasty: jax.Array | None) -> Trip:
+        steps = FusedSteps(self.layout, self.kernel.draws, self.mover.streams, self.leg, trip[0], self.first)
+        carefully = functools.partial(self.mover.move, self.kernel.advance)
         if hasty is None:
             steps.take(carefully, True)
         else:
-            steps.take(functools.partial(self._move, self.kernel.hasten), hasty)
+            steps.take(functools.partial(self.mover.move, self.kernel.hasten), hasty)
             steps.take(carefully, ~hasty, is_fallback=True)
-        return steps.block()
+        return steps.block(), None
 
-    def _batches(self, leg: Leg, block: Block, first_particle: jax.Array, hasty: jax.Array | None) -> Block:
+    def _batches(self, trip: Trip, hasty: jax.Array | None) -> Trip:
         batch = self.layout.batch
-        first = quotient(leg.start, batch)
 
-        def take_batch(index: jax.Array, block: Block) -> Block:
+        def take_batch(index: jax.Array, trip: Trip) -> Trip:
             # Drawn outside the loop over steps, since XLA would compute it again for each of its consumers.
-            begin = (first + index) * batch
-            steps = functools.partial(self._steps, leg, begin, self._draw(begin, first_particle))
+            begin = (quotient(self.leg.start, batch) + index) * batch
+            steps = functools.partial(self._steps, begin, self.mover.draw(self.particles, begin, batch))
             carefully = functools.partial(steps, self.kernel.advance)
             if hasty is None:
-                return carefully(block)
-            return _when(~hasty, carefully, _when(hasty, functools.partial(steps, self.kernel.hasten), block))
+                return carefully(trip)
+            return _when(~hasty, carefully, _when(hasty, functools.partial(steps, self.kernel.hasten), trip))
 
-        # A GPU's blocks are too large for reverse mode to store every step of a leg.
-        body = take_batch if self.layout.on_cpu else jax.checkpoint(take_batch, prevent_cse=False)
-        most = (self.layout.leg + batch - 2) // batch + 1
-        return self._repeat(body, block, jnp.int32(0), groups_met(leg, batch), most)
+        return lax.fori_loop(jnp.int32(0), groups_met(self.leg, batch), take_batch, trip)
 
-    def _steps(
-        self, leg: Leg, begin: jax.Array, packed: dict[str, jax.Array], advance: Callable, block: Block
-    ) -> Block:
+    def _steps(self, begin: jax.Array, packed: dict[str, jax.Array], advance: Callable, trip: Trip) -> Trip:
         """Those steps of the batch that belong to the leg."""
+        leg, layout = self.leg, self.layout
 
-        def take_step(offset: jax.Array, block: Block) -> Block:
-            count = begin + offset
+        def take_step(offset: jax.Array, trip: Trip) -> Trip:
+            (block, trail), count = trip, begin + offset
             coefficients, time = row((leg.coefficients, leg.times), count - leg.start)
-            noise = {
-                name: source.pick(row(packed[name], quotient(offset, source.span)), offset)
-                for name, (source, _) in self.kernel.draws.items()
-            }
-            move = functools.partial(self._move, advance, coefficients=coefficients, time=time, count=count)
-            return self.each(move)(block, noise)
+            move = functools.partial(self.mover.move, advance, coefficients=coefficients, time=time, count=count)
+            block = self.each(move)(block, self.mover.pick(packed, 0, offset))
+            # Each step overwrites the row of the next record, which costs less than a branch.
+            return block, trail and with_rows(trail, quotient(count - leg.start, layout.every), block.snapshot)
 
         first = leg.start - begin
-        return self._repeat(take_step, block, jnp.maximum(first, 0), first + leg.length, self.layout.batch)
-
-    def _draw(self, begin: jax.Array, first_particle: jax.Array) -> dict[str, jax.Array]:
-        """A batch's packed noise, with the axes (group of steps, coordinate, particle)."""
-        particle = first_particle.astype(jnp.uint32) + jnp.arange(self.layout.lanes, dtype=jnp.uint32)
-        packed = {}
-        for name, (source, size) in self.kernel.draws.items():
-            group = quotient(begin, source.span) + jnp.arange(self.layout.batch // source.span, dtype=jnp.int32)
-            coordinate = jnp.arange(size, dtype=jnp.uint32)
-            packed[name] = source.draw(self.streams[name], particle, group[:, None, None], coordinate[:, None])
-        return packed
-
-    def _move(
-        self, advance: Callable, particle: Block, noise: dict, coefficients: Any, time: jax.Array, count: jax.Array
-    ) -> Block:
-        walker = advance(particle.walker, noise, coefficients, count)
-        notes = (
-            observable.watch(note, self.kernel.position(walker), time) if isinstance(observable, Watcher) else None
-            for observable, note in zip(self.observables, particle.notes, strict=True)
-        )
-        return Block(walker, tuple(notes))
-
-    def _repeat(self, body: Callable[[jax.Array, T], T], carry: T, first: jax.Array, stop: jax.Array, most: int) -> T:
-        """Run body(i, carry) for first ≤ i < min(stop, most)."""
-        if self.quick:
-            return lax.fori_loop(first, jnp.minimum(stop, most), body, carry)
-
-        def masked(carry: T, index: jax.Array) -> tuple[T, None]:
-            return select((first <= index) & (index < stop), body(index, carry), carry), None
-
-        return lax.scan(masked, carry, jnp.arange(most, dtype=jnp.int32))[0]
+        return lax.fori_loop(jnp.maximum(first, 0), jnp.minimum(first + leg.length, layout.batch), take_step, trip)
 
 
 def _all(flags: jax.Array) -> jax.Array:

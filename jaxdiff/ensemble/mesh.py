@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec as P
 from jaxdiff._trees import PyTree, is_traced
 from jaxdiff.ensemble.job import Job, Origin, Particle
 from jaxdiff.ensemble.layout import Layout
-from jaxdiff.ensemble.loop import Block
+from jaxdiff.ensemble.leg import Block
 from jaxdiff.ensemble.slab import Slabs
 
 
@@ -130,8 +130,8 @@ def _largest(split: Split, table: jax.Array) -> jax.Array:
 class DeviceSlab(Slabs):
     """One device's part of a run, for use inside `Split.map`."""
 
-    def __init__(self, job: Job, layout: Layout, point: PyTree, quick: bool, split: Split) -> None:
-        super().__init__(job, layout, point, quick, split.share)
+    def __init__(self, job: Job, layout: Layout, point: PyTree, differentiable: bool, split: Split) -> None:
+        super().__init__(job, layout, point, differentiable, split.share)
         self.split = split
 
     def make(self, origin: Origin, first: jax.Array) -> Block:

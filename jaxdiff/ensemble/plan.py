@@ -14,6 +14,7 @@ from jaxdiff.ensemble.host import memory_of
 from jaxdiff.ensemble.job import Job, start_particle
 from jaxdiff.ensemble.layout import Layout, choose_layout
 from jaxdiff.ensemble.mesh import DeviceSlab, Split
+from jaxdiff.ensemble.records import Spacing
 from jaxdiff.ensemble.slab import Slabs
 from jaxdiff.observe import Watcher
 
@@ -32,9 +33,9 @@ class Plan:
     code: str = ""
     """A digest of the user's functions, where it matters that a change in them recompiles."""
 
-    def slabs(self, job: Job, quick: bool = False) -> Slabs:
+    def slabs(self, job: Job, differentiable: bool = False) -> Slabs:
         (structure, _), leaves = self.point
-        arguments = (job, self.layout, structure.unflatten(leaves), quick)
+        arguments = (job, self.layout, structure.unflatten(leaves), differentiable)
         return DeviceSlab(*arguments, self.split) if self.split else Slabs(*arguments)
 
     def check_fits(self, records: int, device: Any) -> None:
@@ -56,9 +57,9 @@ class Plan:
             )
 
 
-@functools.partial(jax.jit, static_argnames=("longest_leg", "threads", "on_cpu", "split"))
+@functools.partial(jax.jit, static_argnames=("spacing", "threads", "on_cpu", "split"))
 def make_plan(
-    sealed_job: Sealed, sealed_origin: Sealed, longest_leg: int, threads: int, on_cpu: bool, split: Split | None
+    sealed_job: Sealed, sealed_origin: Sealed, spacing: Spacing, threads: int, on_cpu: bool, split: Split | None
 ) -> Plan:
     """Jitted only so that JAX caches it by shapes; call it through `eval_shape`."""
     job, origin, zero = sealed_job.content, sealed_origin.content, jnp.int32(0)
@@ -79,10 +80,10 @@ def make_plan(
     check_indices("a function given to the stepper", traced)
     check_indices("an observable", jax.make_jaxpr(observe)(point))
     if split:
-        layout = choose_layout(kernel, traced, split.share, longest_leg, 1, on_cpu)
+        layout = choose_layout(kernel, traced, split.share, spacing, 1, on_cpu)
         layout = dataclasses.replace(layout, particles=origin.particles, slabs=split.mesh.size)
     else:
-        layout = choose_layout(kernel, traced, origin.particles, longest_leg, threads, on_cpu)
+        layout = choose_layout(kernel, traced, origin.particles, spacing, threads, on_cpu)
     slabs = Slabs(job, layout, point, share=split.share if split else None)
 
     summaries, records = jax.eval_shape(lambda: slabs.first_record(origin)) if job.observables else ((), ())

@@ -3,12 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxdiff import _checks
 from jaxdiff._trees import is_traced
+
+
+class Spacing(NamedTuple):
+    gap: int
+    """The usual number of steps between stops."""
+    most_grouped: int
+    """How many records one leg may span. More than one needs equal gaps."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,11 +52,15 @@ class Records:
         listed = np.arange(listed.start, listed.stop, listed.step) if isinstance(listed, range) else listed
         return np.append(listed, self.steps)
 
-    def longest_leg(self, exact: bool) -> int:
-        """The usual gap between stops. Unless `exact`, `steps` has no say in it, so as not to recompile."""
+    def spacing(self, exact: bool, may_group: bool) -> Spacing:
+        """Unless `exact`, `steps` has no say in it, so as not to recompile."""
         if isinstance(self.listed, range) and self.listed:
-            return self.listed.step
-        return max(1, self.steps // (len(self.listed) + 1)) if exact else _checks.MAX_COUNT
+            return Spacing(self.listed.step, (len(self) if exact else _checks.MAX_COUNT) if may_group else 1)
+        return Spacing(max(1, self.steps // (len(self.listed) + 1)) if exact else _checks.MAX_COUNT, 1)
+
+    def in_groups(self, size: int) -> "Records":
+        """The last of each group of so many evenly spaced records."""
+        return self if size == 1 else Records.parse(self.steps, size * int(self.listed[0]))
 
     def legs_until_stops(self, leg: int, recorded: int = 0, done: int = 0) -> np.ndarray:
         """For each stop, counted from the step `done`, by which the first `recorded` stops have been passed."""

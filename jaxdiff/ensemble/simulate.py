@@ -97,7 +97,8 @@ def simulate(
     device = mesh.local_devices[0] if isinstance(mesh, jax.sharding.Mesh) else device
     shapes = shapes_of((job, sealed_origin)) if split else (job, sealed_origin)
     threads = cpu_cores() if direct else 1
-    plan = make_plan.eval_shape(*shapes, records.longest_leg(not direct), threads, device.platform == "cpu", split)
+    spacing = records.spacing(exact=not direct, may_group=not folder)  # a save must suit every layout
+    plan = make_plan.eval_shape(*shapes, spacing, threads, device.platform == "cpu", split)
     plan.check_fits(len(records), device)
     with contextlib.nullcontext() if plan.layout.on_cpu else full_precision():
         if direct:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxdiff import _laws
@@ -14,8 +15,10 @@ from jaxdiff._trees import PyTree
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.job import Job, Origin, Particle, start_particle
 from jaxdiff.ensemble.layout import Layout
-from jaxdiff.ensemble.loop import Block, BlockLoop, Leg, over_block
+from jaxdiff.ensemble.leg import Block, Leg, Mover, with_rows
+from jaxdiff.ensemble.loop import take_leg
 from jaxdiff.ensemble.run import Clock
+from jaxdiff.ensemble.steady import over_block, replayed
 from jaxdiff.observe import Group, Watcher
 
 
@@ -30,8 +33,10 @@ class Progress(NamedTuple):
 class Slabs:
     """Built while tracing. `first` is the index of a slab's first particle, and it has room for `share` of them."""
 
-    def __init__(self, job: Job, layout: Layout, point: PyTree, quick: bool = False, share: int | None = None) -> None:
-        self.job, self.layout, self.quick, self.share = job, layout, quick, share or layout.slab_size
+    def __init__(
+        self, job: Job, layout: Layout, point: PyTree, differentiable: bool = False, share: int | None = None
+    ) -> None:
+        self.job, self.layout, self.differentiable, self.share = job, layout, differentiable, share or layout.slab_size
         self.kernel = kernel_of(job.stepper, point)
 
     def make(self, origin: Origin, first: jax.Array) -> Block:
@@ -48,30 +53,37 @@ class Slabs:
         return jax.reshard(slab, jax.P()) if jax.sharding.get_abstract_mesh().explicit_axes else slab
 
     def advance(self, slab: Block, first: jax.Array, clock: Clock, stops: jax.Array, legs: Any) -> Progress:
-        """Take `legs` legs. None goes past the next of the step counts `stops`, where the slab is summarised."""
-        loop = BlockLoop(self.kernel, self.job.observables, self.layout, self.job.seed, self.quick)
+        """Take `legs` legs. None goes past the next of the step counts `stops`.
 
-        def take_leg(_: Any, now: Progress) -> Progress:
-            stop = stops[now.recorded]
+        Each stop adds `layout.records` rows: those of the trail of the leg that ends there, or one for the slab.
+        """
+        layout, job = self.layout, self.job
+        streams = {name: draw.source.stream(job.seed) for name, draw in self.kernel.draws.items()}
+        mover = Mover(self.kernel, job.observables, streams)
+
+        def next_leg(_: Any, now: Progress) -> Progress:
+            stop, index = stops[now.recorded], now.recorded * layout.records
             leg, clock = self._plan_leg(now.clock, stop)
+            slab, trail = take_leg(mover, layout, leg, now.slab, first, self.differentiable)
+            if trail:
+                times = leg.times[jnp.minimum(np.arange(1, layout.records + 1) * layout.every, leg.length) - 1]
+                rows = jax.vmap(summarize, (1, 0))(trail, times)
+            else:
+                times, rows = clock.time, ()
+                if job.observables:
+                    rows = replayed(lambda slab: lax.cond(clock.count == stop, summarize, blank, slab, times))(slab)
+            records = with_rows((now.times, now.summaries), index, (times, rows))
+            return Progress(slab, clock, now.recorded + (clock.count == stop), *records)
 
-            def move(index: jax.Array, slab: Block) -> Block:
-                block = jax.tree.map(lambda blocks: blocks[index], slab)
-                return _with_row(slab, index, loop.take(leg, block, first + index * self.layout.lanes))
+        def summarize(slab: Block, time: jax.Array) -> tuple:
+            return self.summarize(slab, first, time)
 
-            def record() -> tuple:
-                return _with_row(now.summaries, now.recorded, self.summarize(slab, first, clock.time))
+        def blank(*_: Any) -> tuple:
+            return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
-            slab = lax.fori_loop(0, self.layout.blocks, move, now.slab)
-            summaries = lax.cond(clock.count == stop, record, lambda: now.summaries) if now.summaries else ()
-            times = _with_row(now.times, now.recorded, clock.time)
-            return Progress(slab, clock, now.recorded + (clock.count == stop), times, summaries)
-
-        shapes = jax.eval_shape(self.summarize, slab, first, clock.time)
-        blank = jax.tree.map(lambda leaf: jnp.zeros((len(stops), *leaf.shape), leaf.dtype), shapes)
-        start = Progress(slab, clock, jnp.int32(0), jnp.zeros(len(stops), clock.time.dtype), blank)
-        # Under reverse mode, each leg is computed again instead of being stored.
-        return lax.fori_loop(0, legs, take_leg if self.quick else jax.checkpoint(take_leg, prevent_cse=False), start)
+        shapes = jax.eval_shape(summarize, slab, clock.time)
+        empty = jax.tree.map(lambda leaf: lax.broadcast(leaf, (len(stops) * layout.records,)), (clock.time, blank()))
+        return lax.fori_loop(0, legs, next_leg, Progress(slab, clock, jnp.int32(0), *empty))
 
     def _plan_leg(self, clock: Clock, stop: jax.Array) -> tuple[Leg, Clock]:
         length, offsets = jnp.minimum(stop - clock.count, self.layout.leg), jnp.arange(self.layout.leg, dtype=jnp.int32)
@@ -95,10 +107,10 @@ class Slabs:
             pairs = zip(job.observables, block.notes, strict=True)
             return tuple(note if isinstance(o, Watcher) else o.measure(x, job.stepper) for o, note in pairs)
 
-        rows = _as_rows((lax.map(over_block(measure, self.quick), slab), slab.walker.diverged))
+        rows = _as_rows((lax.map(over_block(measure, self.layout, self.differentiable), slab), slab.walker.diverged))
         values, diverged = jax.tree.map(lambda leaf: leaf[: self.share], rows)
         real = jnp.arange(self.share, dtype=jnp.int32) < self.layout.particles - first
-        group = Group(real & ~diverged, time, job.began.time)
+        group = Group(real & ~diverged, time, job.began.time, real)
         return tuple(o.summarize(value, group) for o, value in zip(job.observables, values, strict=True))
 
     def combine(self, summaries: list[tuple]) -> tuple:
@@ -119,12 +131,6 @@ class Slabs:
         rows = _as_rows(jax.tree.map(lambda *parts: jnp.concatenate(parts), *slabs))
         walkers, notes = jax.tree.map(lambda leaf: leaf[: self.layout.particles], rows)
         return Particle(jax.vmap(lambda walker: self.kernel.unpack(walker, count))(walkers), walkers.diverged, notes)
-
-
-def _with_row(table: PyTree, index: jax.Array, row: PyTree) -> PyTree:
-    return jax.tree.map(
-        lambda rows, one: lax.dynamic_update_index_in_dim(rows, one, index, 0, allow_negative_indices=False), table, row
-    )
 
 
 def _as_rows(slab: PyTree) -> PyTree:

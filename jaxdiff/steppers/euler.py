@@ -135,6 +135,9 @@ class Euler(FlatKernel):
     def hasten(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
         return self.read(self._euler(walker, noise, coefficients))
 
+    def coast(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
+        return self._euler(walker._replace(reading=self.evaluate(walker.x)), noise, coefficients)._replace(reading=None)
+
     def advance(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
         moved = self._euler(walker, noise, coefficients)
         return self.read(move_or_stop(walker, moved, all_finite(moved.x)))

@@ -86,6 +86,10 @@ class Kernel:
         """
         raise NotImplementedError
 
+    def coast(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
+        """The move of a step that `hasten` is known to get through. It neither needs nor gives a reading."""
+        raise NotImplementedError
+
     def is_calm(self, walker: Walker, coefficients: Any, count: jax.Array) -> jax.Array:
         return ~walker.diverged
 

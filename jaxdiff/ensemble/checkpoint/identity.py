@@ -126,7 +126,7 @@ def _rehearse(job: Job, origin: Origin, names: list[str], found: Description) ->
     for observable, note in zip(observables, particle.notes, strict=True):
         is_watcher = isinstance(observable, Watcher)
         value = observable.watch(note, x, time) if is_watcher else observable.measure(x, job.stepper)
-        summary = observable.summarize(_twice(value), Group(jnp.ones(2, bool), time, time))
+        summary = observable.summarize(_twice(value), Group(jnp.ones(2, bool), time, time, jnp.ones(2, bool)))
         observable.combine(_twice(summary))
     return particle
 

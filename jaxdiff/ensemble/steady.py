@@ -1,0 +1,72 @@
+"""A leg as derivatives go through it: in scans, which reverse mode computes again instead of storing."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from jaxdiff._trees import select
+from jaxdiff.ensemble.lanes import map_lanes
+from jaxdiff.ensemble.layout import Layout
+from jaxdiff.ensemble.leg import Block, Leg, Mover, row
+
+_BATCH_BYTES = 2**24  # of the widest array, over the steps that reverse mode holds at once
+_LEAST_BATCH = 8
+
+replayed = functools.partial(jax.checkpoint, prevent_cse=False)
+
+
+def over_block(function: Callable, layout: Layout, differentiable: bool = False) -> Callable:
+    """Map a function of one particle over a block."""
+    return map_lanes(function, differentiable) if layout.on_cpu else jax.vmap(function, in_axes=-1, out_axes=-1)
+
+
+def take_steadily(
+    mover: Mover, layout: Layout, leg: Leg, particles: jax.Array, block: Block, was_hasty: jax.Array | None
+) -> tuple[Block, Block | None]:
+    """The block after the leg, and its trail. The guard is left out if the leg has been taken without it."""
+    kernel, each = mover.kernel, functools.partial(over_block, layout=layout, differentiable=True)
+    batches = -(-layout.leg // max(_BATCH_BYTES // (layout.lanes * layout.widest), _LEAST_BATCH))
+    batch = -(-layout.leg // batches)
+    spare = max((draw.source.span for draw in kernel.draws.values()), default=1) - 1  # a batch may begin in a group
+
+    def take(advance: Callable, block: Block) -> tuple[Block, Block | None]:
+        def take_batch(block: Block, offsets: jax.Array) -> tuple:
+            begin = leg.start + offsets[0]
+            packed = mover.draw(particles, begin, batch + spare)
+
+            def take_step(block: Block, now: tuple) -> tuple:
+                offset, (coefficients, time) = now
+                count = leg.start + offset
+                move = functools.partial(mover.move, advance, coefficients=coefficients, time=time, count=count)
+                block = select(offset < leg.length, each(move)(block, mover.pick(packed, begin, count)), block)
+                return block, block.snapshot if layout.has_trail else None
+
+            rows = jax.vmap(row, (None, 0))((leg.coefficients, leg.times), offsets)
+            return lax.scan(replayed(take_step), block, (offsets, rows))
+
+        offsets = jnp.arange(batches * batch, dtype=jnp.int32).reshape(batches, batch)
+        end, path = lax.scan(replayed(take_batch) if batches > 1 else take_batch, block, offsets)
+        trail = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[layout.every - 1 : layout.leg : layout.every], path)
+        return end._replace(walker=end.walker._replace(reading=None)), trail
+
+    carefully = replayed(lambda: take(kernel.advance, block._replace(walker=each(kernel.read)(block.walker))))
+    if was_hasty is None:
+        return carefully()
+    coasting = replayed(lambda: take(kernel.coast, block))
+    return replayed(lambda flag: lax.cond(flag, coasting, carefully))(_for_all_mapped(was_hasty))
+
+
+@custom_vmap
+def _for_all_mapped(flag: jax.Array) -> jax.Array:
+    """Under `vmap`, one flag for all the runs, since `lax.cond` would otherwise take both branches."""
+    return flag
+
+
+@_for_all_mapped.def_vmap
+def _(size: int, is_mapped: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _for_all_mapped(flags.all()), False
