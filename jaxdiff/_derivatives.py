@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 T = TypeVar("T")
@@ -13,7 +14,8 @@ def with_derivative_of(quick: Callable[[], tuple[T, Any]], steady: Callable[[Any
     """The result of `result, hint = quick()`, with the derivative of the equivalent `steady(hint)`."""
     # Tracing brings out all that the two close over, the user's own closures included.
     quick_jaxpr, (shapes, hint) = jax.make_jaxpr(quick, return_shape=True)()
-    steady_jaxpr, structure = jax.make_jaxpr(steady)(hint), jax.tree.structure(shapes)
+    steady_jaxpr = jax.make_jaxpr(steady)(hint)
+    structure: Any = jax.tree.structure(shapes)
 
     @jax.custom_jvp
     def run(quick_inputs: list, steady_inputs: list) -> tuple[list, list]:
@@ -32,7 +34,13 @@ def with_derivative_of(quick: Callable[[], tuple[T, Any]], steady: Callable[[Any
 
         again, slopes = jax.jvp(run_steady, ({i: inputs[1][i] for i in moving},), (moving,))
         still = [SymbolicZero(jax.typeof(leaf).to_tangent_aval()) for leaf in hint]
-        return (result if is_kept else again, hint), (slopes, still)
+        return (result if is_kept else list(map(_with_slope_of, result, again)), hint), (slopes, still)
 
     run.defjvp(differentiate, symbolic_zeros=True)
     return structure.unflatten(run(list(quick_jaxpr.consts), list(steady_jaxpr.consts))[0])
+
+
+def _with_slope_of(value: jax.Array, twin: jax.Array) -> jax.Array:
+    if not jnp.issubdtype(value.dtype, jnp.inexact):
+        return value
+    return value + jnp.where(jnp.isfinite(twin), twin - jax.lax.stop_gradient(twin), 0)

@@ -49,6 +49,11 @@ class Operand(NamedTuple):
         return lax.broadcast_in_dim(self.array, (*shape, lanes), axes)
 
 
+def over_block(function: Callable, on_cpu: bool, differentiable: bool = False) -> Callable:
+    """Map a function of one particle over a block, whose particles are on the last axis."""
+    return map_lanes(function, differentiable) if on_cpu else jax.vmap(function, in_axes=-1, out_axes=-1)
+
+
 def map_lanes(function: Callable, differentiable: bool = False) -> Callable:
     """Like `jax.vmap(function, in_axes=-1, out_axes=-1)`. Unless `differentiable`, custom derivatives are dropped."""
 

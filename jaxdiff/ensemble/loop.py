@@ -17,9 +17,10 @@ from jax import lax
 from jaxdiff._derivatives import with_derivative_of
 from jaxdiff._jaxprs import full_precision
 from jaxdiff.ensemble.fused import FusedSteps
+from jaxdiff.ensemble.lanes import over_block
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, groups_met, quotient, row, with_rows
-from jaxdiff.ensemble.steady import over_block, take_steadily
+from jaxdiff.ensemble.steady import take_steadily
 from jaxdiff.steppers.protocol import all_finite
 
 T = TypeVar("T")
@@ -35,13 +36,13 @@ def take_leg(mover: Mover, layout: Layout, leg: Leg, slab: Block, first: jax.Arr
     def loop(index: jax.Array) -> BlockLoop:
         return BlockLoop(mover, layout, leg, first + index * layout.lanes)
 
-    def move_in_place(slab: Block, index: jax.Array) -> tuple:
+    def move_in_place(slab: Block, index: jax.Array) -> tuple[Block, tuple]:
         (block, trail), was_hasty = loop(index).take(row(slab, index))
         return with_rows(slab, index, block), (trail, was_hasty)
 
     def quick() -> tuple[Trip, jax.Array | None]:
-        end, (trails, were_hasty) = lax.scan(move_in_place, slab, indices)
-        return (end, trails), were_hasty
+        end, by_block = lax.scan(move_in_place, slab, indices)
+        return (end, by_block[0]), by_block[1]
 
     def steady(were_hasty: jax.Array | None) -> Trip:
         return lax.map(
@@ -55,7 +56,7 @@ def take_leg(mover: Mover, layout: Layout, leg: Leg, slab: Block, first: jax.Arr
 class BlockLoop:
     def __init__(self, mover: Mover, layout: Layout, leg: Leg, first_particle: jax.Array) -> None:
         self.mover, self.kernel, self.layout, self.leg, self.first = mover, mover.kernel, layout, leg, first_particle
-        self.each = functools.partial(over_block, layout=layout)
+        self.each = functools.partial(over_block, on_cpu=layout.on_cpu)
 
     @property
     def particles(self) -> jax.Array:

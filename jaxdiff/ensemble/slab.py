@@ -14,11 +14,12 @@ from jaxdiff import _laws
 from jaxdiff._trees import PyTree
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.job import Job, Origin, Particle, start_particle
+from jaxdiff.ensemble.lanes import over_block
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, with_rows
 from jaxdiff.ensemble.loop import take_leg
 from jaxdiff.ensemble.run import Clock
-from jaxdiff.ensemble.steady import over_block, replayed
+from jaxdiff.ensemble.steady import replayed
 from jaxdiff.observe import Group, Watcher
 
 
@@ -107,7 +108,9 @@ class Slabs:
             pairs = zip(job.observables, block.notes, strict=True)
             return tuple(note if isinstance(o, Watcher) else o.measure(x, job.stepper) for o, note in pairs)
 
-        rows = _as_rows((lax.map(over_block(measure, self.layout, self.differentiable), slab), slab.walker.diverged))
+        rows = _as_rows(
+            (lax.map(over_block(measure, self.layout.on_cpu, self.differentiable), slab), slab.walker.diverged)
+        )
         values, diverged = jax.tree.map(lambda leaf: leaf[: self.share], rows)
         real = jnp.arange(self.share, dtype=jnp.int32) < self.layout.particles - first
         group = Group(real & ~diverged, time, job.began.time, real)

@@ -10,7 +10,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from jaxdiff._trees import select
-from jaxdiff.ensemble.lanes import map_lanes
+from jaxdiff.ensemble.lanes import over_block
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, row
 
@@ -20,16 +20,11 @@ _LEAST_BATCH = 8
 replayed = functools.partial(jax.checkpoint, prevent_cse=False)
 
 
-def over_block(function: Callable, layout: Layout, differentiable: bool = False) -> Callable:
-    """Map a function of one particle over a block."""
-    return map_lanes(function, differentiable) if layout.on_cpu else jax.vmap(function, in_axes=-1, out_axes=-1)
-
-
 def take_steadily(
     mover: Mover, layout: Layout, leg: Leg, particles: jax.Array, block: Block, was_hasty: jax.Array | None
 ) -> tuple[Block, Block | None]:
     """The block after the leg, and its trail. The guard is left out if the leg has been taken without it."""
-    kernel, each = mover.kernel, functools.partial(over_block, layout=layout, differentiable=True)
+    kernel, each = mover.kernel, functools.partial(over_block, on_cpu=layout.on_cpu, differentiable=True)
     batches = -(-layout.leg // max(_BATCH_BYTES // (layout.lanes * layout.widest), _LEAST_BATCH))
     batch = -(-layout.leg // batches)
     spare = max((draw.source.span for draw in kernel.draws.values()), default=1) - 1  # a batch may begin in a group
