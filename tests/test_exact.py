@@ -1,12 +1,15 @@
 """`python -m tests.test_exact` prints the table of speed-ups in docs/exact.md."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import integrate, linalg, optimize, stats
 
 import jaxdiff as jd
@@ -31,6 +34,10 @@ def two_wells(x):
 
 def three_wells(x):
     return jnp.cos(3 * x) + 0.3 * jnp.cos(x)
+
+
+def tilted(x, tilt, unit):
+    return unit * (two_wells(x / unit) + tilt * x / unit)
 
 
 def left(x):
@@ -65,7 +72,7 @@ def test_gibbs_in_a_parabola_is_normal_in_any_units(unit, temperature):
 
 def test_a_well_narrower_than_the_first_cells_is_found():
     def needle(x):
-        return -12 * np.exp(-(((x - 0.3) / 3e-4) ** 2))  # NumPy will do
+        return -12 * math.exp(-(((x - 0.3) / 3e-4) ** 2))  # plain Python will do
 
     inside = integrate.quad(lambda x: np.exp(-needle(x)), 0.29, 0.31, points=[0.299, 0.3, 0.301])[0]
     share = exact.gibbs(needle, 1.0, (-1, 1)).probability(lambda x: abs(x - 0.3) < 0.01)
@@ -106,14 +113,30 @@ def test_a_potential_that_closes_over_numpy_data_serves_both_precisions(wrap):
     assert jax.jit(jax.value_and_grad(U))(0.0)[1] == pytest.approx(-2.4)
 
 
+@given(st.floats(-3, 3), st.floats(0.02, 3), st.floats(1e-3, 1e3))
+def test_a_change_of_units_only_rescales_the_answers(tilt, temperature, unit):
+    def answers(unit):
+        problem = {
+            "U": tilted,
+            "temperature": unit * temperature,
+            "domain": (-4 * unit, 4 * unit),
+            "args": (tilt, unit),
+        }
+        return exact.spectral_gap(**problem) * unit, exact.passage_time(**problem, start=unit, target=-unit) / unit
+
+    assert answers(unit) == pytest.approx(answers(1.0), rel=1e-4)
+
+
 # The law over time
 
 
-@pytest.mark.parametrize("cells", [2, 7, 12, 16])
-def test_the_implicit_step_solves_its_equation(cells):
+@pytest.mark.parametrize("cells", [2, 65, 150, 256])
+def test_the_implicit_step_solves_its_equation(cells, float64):
     mass, right, back = np.random.default_rng(0).random((3, cells))
-    matrix = np.diag(1 + right + back) - np.roll(np.diag(right), 1, 0) - np.roll(np.diag(back), -1, 0)
-    np.testing.assert_allclose(matrix @ chain.implicit_euler(mass, right, back, np.ones(cells)), mass, rtol=1e-12)
+    flows = np.roll(np.diag(right), 1, 0) + np.roll(np.diag(back), 1, 1)
+    padded = (np.pad(array, (0, 256 - cells))[:, None] for array in (mass, right, back))
+    result = jax.jit(chain.implicit_euler)(*padded, np.ones((256, 1)), cells)[:cells, 0]
+    np.testing.assert_allclose((np.diag(1 + flows.sum(0)) - flows) @ result, mass, rtol=1e-12)
 
 
 def test_evolve_follows_ornstein_uhlenbeck_under_a_gain():

@@ -1,87 +1,120 @@
 """The diffusion as a Markov chain between neighbouring cells, and its implicit integration in time."""
 
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-Rates = tuple[np.ndarray, np.ndarray]
-"""From each cell to the right and to the left, with the cells on the last axis."""
+from jaxdiff._trees import select
 
 _SUBSTEPS = np.arange(4, 0, -1)
+_FRACTIONS = np.minimum(np.arange(1, 5)[:, None] / _SUBSTEPS, 1)  # of a step, at the end of each substep of each try
 # Polynomial extrapolation to a substep of zero: of order 4 from all four results, and of order 3 from the best three.
 _ORDER_4, _ORDER_3 = np.array([64, -81, 24, -1]) / 6, np.array([8, -9, 2, 0])
-_TOLERANCE = 1e-6  # of misplaced probability in one step
+_TOLERANCE = 3e-6  # of cumulative probability in one step
+_BLOCK = 64
+_CAPACITY = 2048  # shorter grids are padded to this, so that they share one compilation
 
 
-def crossing_speeds(rise: np.ndarray, temperature: np.ndarray) -> Rates:
+class Faces(NamedTuple):
+    """Face i lies between cell i and the next one round the ring."""
+
+    rise: Any
+    """Of U across it."""
+    rightwards: Any
+    """The factor on the rate of crossing it to the right; 0 if it is closed."""
+    leftwards: Any
+
+
+def _rates(faces: Faces, temperature: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Scharfetter and Gummel's flux across each face, rightwards and leftwards: exact where U is linear.
 
     The two are in the ratio exp(−rise / T), which is detailed balance. At T = 0 only the downhill one is left.
     """
-    height = np.maximum(abs(rise), 1e-200)
-    with np.errstate(over="ignore", divide="ignore"):
-        uphill = height / np.expm1(height / temperature)
-    return uphill + np.maximum(-rise, 0), uphill + np.maximum(rise, 0)
+    rise, rightwards, leftwards = (column[:, None] for column in faces)
+    height = jnp.maximum(abs(rise), 1e-200)
+    steep = height / temperature
+    # By its series where it is gentle, since XLA's expm1 does not vectorise.
+    uphill = jnp.where(steep < 1e-3, temperature - height / 2 + height * steep / 12, height / (jnp.exp(steep) - 1))
+    return rightwards * (uphill + jnp.maximum(-rise, 0)), leftwards * (uphill + jnp.maximum(rise, 0))
 
 
-def implicit_euler(mass: np.ndarray, right: np.ndarray, left: np.ndarray, stay: np.ndarray) -> np.ndarray:
-    """Solve (stay + right + left) p − inflow(p) = mass on a ring, by eliminating every other cell.
+def implicit_euler(mass: jax.Array, right: jax.Array, left: jax.Array, stay: jax.Array, cells: Any) -> jax.Array:
+    """Solve stay · p + outflow(p) − inflow(p) = mass on a ring of the first `cells` rows, given each face's two rates.
 
-    Nothing is subtracted, so p is positive and keeps its digits for a step of any length.
+    In each block all cells but the first are eliminated in turn, which leaves a shorter ring. Nothing is subtracted,
+    so p is positive and keeps its digits for a step of any length.
     """
-    cells = mass.shape[-1]
-    if cells == 1:
+    if len(mass) == 1:
         return mass / stay
-    if cells % 2:
-        # An empty cell at the seam, which is entered twice as often and sends half back, changes nothing.
-        right, left, mass, stay = (
-            np.insert(array, cells, value, axis=-1) for array, value in ((right, 1), (left, 1), (mass, 0), (stay, 0))
-        )
-        right[..., -2] *= 2
-        left[..., 0] *= 2
-    kept, gone = np.s_[..., ::2], np.s_[..., 1::2]
-    total = stay[gone] + right[gone] + left[gone]
-    onward, back, held = right[gone] / total, left[gone] / total, stay[gone] / total
-    result = np.empty_like(mass)
-    result[kept] = implicit_euler(
-        mass[kept] + mass[gone] * back + _previous(mass[gone] * onward),
-        right[kept] * onward,
-        left[kept] * _previous(back),
-        stay[kept] + right[kept] * held + left[kept] * _previous(held),
-    )
-    result[gone] = (mass[gone] + right[kept] * result[kept] + _next(left[kept] * result[kept])) / total
-    return result[..., :cells]
+    length = min(len(mass), _BLOCK)
+    arrays = mass, right, left, stay, jnp.arange(len(mass))[:, None] < cells
+    rows = [array.reshape(-1, length, array.shape[1]).swapaxes(0, 1) for array in arrays]
+    mass, right, left, stay, _ = (array[0] for array in rows)
+
+    def eliminate(carry: Any, cell: Any) -> Any:
+        # What the eliminated cells add to this one and to the first, and the rates between these two.
+        handed, held, handed_first, held_first, to_first, from_first = carry
+        mass, right, left, stay, is_cell = cell
+        mass, stay = mass + handed, stay + held
+        wait = 1 / (stay + right + to_first)
+        onward, back, kept = right * wait, to_first * wait, stay * wait
+        sums = mass * onward, left * kept, handed_first + mass * back, held_first + from_first * kept
+        shares = mass * wait, from_first * wait, left * wait
+        return select(is_cell, ((*sums, left * back, from_first * onward), shares), (carry, (0.0, 0.0, 1.0)))
+
+    start = (*[jnp.zeros_like(mass)] * 4, left, right)
+    (handed, held, *gained, left, right), shares = lax.scan(eliminate, start, [array[1:] for array in rows])
+    blocks = -(-cells // length)
+    before, after = ((jnp.arange(len(mass)) + shift) % blocks for shift in (-1, 1))
+    first = implicit_euler(mass + gained[0] + handed[before], right, left, stay + gained[1] + held[before], blocks)
+
+    def substitute(following: jax.Array, shares: Any) -> Any:
+        here = shares[0] + shares[1] * first + shares[2] * following
+        return here, here
+
+    others = lax.scan(substitute, first[after], shares, reverse=True)[1]
+    return jnp.concatenate([first[None], others]).swapaxes(0, 1).reshape(arrays[0].shape)
 
 
-def _previous(ring: np.ndarray) -> np.ndarray:
-    return np.concatenate([ring[..., -1:], ring[..., :-1]], axis=-1)  # several times quicker than np.roll
+@jax.jit
+def _try_step(mass: jax.Array, faces: Faces, cells: Any, length: Any, temperatures: jax.Array) -> jax.Array:
+    """The masses after one step, taken in 4, 3, 2 and 1 substeps."""
+
+    def substep(number: Any, tries: jax.Array) -> jax.Array:
+        short = jnp.where(number < _SUBSTEPS, length / _SUBSTEPS, 0)
+        right, left = _rates(faces, temperatures[number])
+        return implicit_euler(tries, short * right, short * left, jnp.ones_like(tries), cells)
+
+    return lax.fori_loop(0, len(_SUBSTEPS), substep, jnp.tile(mass[:, None], len(_SUBSTEPS)))
 
 
-def _next(ring: np.ndarray) -> np.ndarray:
-    return np.concatenate([ring[..., 1:], ring[..., :1]], axis=-1)
-
-
-def integrate(mass: np.ndarray, rates_at: Callable[[np.ndarray], Rates], stops: np.ndarray) -> Iterator[np.ndarray]:
+def integrate(mass: np.ndarray, faces: Faces, temperature_at: Callable, stops: np.ndarray) -> Iterator[np.ndarray]:
     """The cells' masses at each of the increasing times, by extrapolated implicit Euler steps of adaptive length."""
+    cells, capacity = len(mass), _CAPACITY
+    while capacity < cells:
+        capacity *= 2
+    padding = np.zeros(capacity - cells)
+    # A step is hundreds of tiny kernels, which is no work for a GPU.
+    faces = jax.device_put(Faces(*(np.r_[column, padding] for column in faces)), jax.local_devices(backend="cpu")[0])
     time, step = 0.0, np.inf
     for stop in stops:
         while time < stop:
-            length = min(step, stop - time)
-            tries = np.tile(mass, (len(_SUBSTEPS), 1))
-            for substep in range(1, len(_SUBSTEPS) + 1):
-                short = length / _SUBSTEPS[substep <= _SUBSTEPS, None]
-                right, left = rates_at(time + substep * short)
-                active = tries[: len(short)]
-                active[:] = implicit_euler(active, short * right, short * left, np.ones_like(active))
-            error = abs((_ORDER_4 - _ORDER_3) @ tries).sum() / _TOLERANCE
+            length = float(min(step, stop - time))
+            temperatures = temperature_at(time + length * _FRACTIONS)
+            tries = np.asarray(_try_step(np.concatenate([mass, padding]), faces, cells, length, temperatures))[:cells]
+            error = abs(np.cumsum(tries @ (_ORDER_4 - _ORDER_3))).max() / _TOLERANCE
             if not np.isfinite(error):
                 raise ValueError("the density overflowed; narrow the domain to where U is of moderate size")
-            proposal = length * np.clip(0.85 * max(error, 1e-12) ** -0.25, 0.1, 5)
+            proposal = length * min(max(0.85 * max(error, 1e-12) ** -0.25, 0.1), 5)
             if error > 1:
                 step = proposal
                 continue
             # Extrapolation can undershoot zero, by less than the tolerance.
-            mass = np.maximum(_ORDER_4 @ tries, 0)
+            mass = np.maximum(tries @ _ORDER_4, 0)
             mass /= mass.sum()
             # A step that was cut short by a stop says nothing against longer ones.
             time, step = (stop, max(proposal, step)) if length < step else (time + length, proposal)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxdiff import _laws
 from jaxdiff._laws import Law
-from jaxdiff.exact.sampling import require, scalars, tabulate
+from jaxdiff.exact.sampling import require, scalars, tabulator
 from jaxdiff.steppers.euler import Diffusion
 
 _SAMPLES = 2**17  # of a function of time, evenly spaced, and as many again log-spaced
@@ -21,6 +21,9 @@ class Cooling(NamedTuple):
     """At each reading of the clock, and linear in between."""
     records: np.ndarray
     """The clock at each time that was asked for."""
+
+    def temperature_at(self, clock: np.ndarray) -> np.ndarray:
+        return np.interp(clock, self.clock, self.temperature)
 
     def stops(self) -> np.ndarray:
         """The records, and enough other readings that a long step cannot jump over a burst of heat."""
@@ -38,7 +41,7 @@ def of_functions(temperature: Law, gain: Law, times: np.ndarray) -> Cooling:
     middles = (edges[:-1] + edges[1:]) / 2
 
     def sample(name: str, law: Law) -> np.ndarray:
-        values = scalars(name, law, middles) if callable(law) else np.full(len(middles), law)
+        values = scalars(name, law)(middles) if callable(law) else np.full(len(middles), law)
         return _checked(name, values, "t", middles)
 
     return _cooling(edges, sample("gain", gain), sample("temperature", temperature), times)
@@ -50,7 +53,7 @@ def of_stepper(stepper: Diffusion, steps: np.ndarray) -> Cooling:
     if last > _EVERY_STEP:
         edges = np.union1d(edges, np.geomspace(_EVERY_STEP, last, _EVERY_STEP).round().astype(np.int64))
     counts = (edges[:-1] + edges[1:] - 1) // 2
-    rate, spread = tabulate("the stepper", _coefficients, counts, stepper).T
+    rate, spread = tabulator("the stepper", _coefficients, stepper, dtype=counts.dtype)(counts).T
     _checked("the step size", rate, "step", counts)
     temperature = _checked("the temperature", spread**2 / np.where(rate > 0, 2 * rate, 1), "step", counts)
     return _cooling(edges, rate, temperature, steps)

@@ -17,7 +17,7 @@ _TOLERANCE = 3e-4
 _MOST_CELLS = 2**14
 
 
-@float64()
+@float64
 def evolve(
     U: Callable,
     temperature: Law,
@@ -51,7 +51,7 @@ def evolve(
     return _evolve(fine, cooling.of_functions(temperature, gain, _instants("times", times)), x0, cells)
 
 
-@float64()
+@float64
 def evolve_stepper(stepper: Diffusion, x0: Any, steps: Any, *, domain: Any = None, cells: int | None = None) -> Density:
     """The law of the diffusion that a gradient stepper follows, after each number of steps.
 
@@ -87,8 +87,7 @@ def _evolve(fine: Grid, plan: cooling.Cooling, x0: Any, cells: int | None, schem
     recorded = np.isin(stops, plan.records)
 
     def solve(grid: Grid) -> Density:
-        rates = _rates(grid, scheme)
-        masses = chain.integrate(_start(grid, x0), lambda s: rates(np.interp(s, plan.clock, plan.temperature)), stops)
+        masses = chain.integrate(_start(grid, x0), _faces(grid, scheme), plan.temperature_at, stops)
         kept = np.array([mass for mass, wanted in zip(masses, recorded, strict=True) if wanted])
         return Density.of(grid, kept[np.searchsorted(stops[recorded], plan.records)])
 
@@ -98,7 +97,7 @@ def _evolve(fine: Grid, plan: cooling.Cooling, x0: Any, cells: int | None, schem
         return errors.max(where=plan.records > 0, initial=0)
 
     coolest = max(plan.temperature.min(), 0.05 * plan.temperature.max())
-    return refine(fine, coolest, cells, solve, distance, _TOLERANCE, _MOST_CELLS)
+    return refine(fine, coolest, cells, solve, distance, _TOLERANCE, most=_MOST_CELLS)
 
 
 def _misplaced(coarse: Density, fine: Density) -> np.ndarray:
@@ -108,8 +107,7 @@ def _misplaced(coarse: Density, fine: Density) -> np.ndarray:
     return np.maximum(bounds[..., :-1] - totals[..., 1:], totals[..., :-1] - bounds[..., 1:]).max(-1)
 
 
-def _rates(grid: Grid, scheme: str) -> Callable[[np.ndarray], chain.Rates]:
-    """The chain's rates as a function of the temperature."""
+def _faces(grid: Grid, scheme: str) -> chain.Faces:
     rise = grid.rise.copy()
     if grid.wraps and scheme != "metropolis":
         # A jump in U where the ends meet has no gradient, so only a Metropolis test feels it.
@@ -119,13 +117,7 @@ def _rates(grid: Grid, scheme: str) -> Callable[[np.ndarray], chain.Rates]:
     if scheme != "uncorrected":
         before = after = 2 / (1 / before + 1 / after)
     opening = np.r_[np.ones(grid.cells - 1), grid.wraps] / grid.width**2
-    before, after = before * opening, after * opening
-
-    def rates(temperature: np.ndarray) -> chain.Rates:
-        rightwards, leftwards = chain.crossing_speeds(rise, temperature)
-        return before * rightwards, np.roll(after * leftwards, 1, axis=-1)
-
-    return rates
+    return chain.Faces(rise, before * opening, after * opening)
 
 
 def _start(grid: Grid, x0: Any) -> np.ndarray:
@@ -137,7 +129,7 @@ def _start(grid: Grid, x0: Any) -> np.ndarray:
             raise ValueError(f"x0 has {1 - mass.sum():.2g} of its probability outside the domain")
     elif callable(x0):
         points = centres(grid.lower, grid.upper, grid.cells * max(4 * PROBE_CELLS // grid.cells, 1))
-        values = scalars("x0", x0, points).astype(float)
+        values = scalars("x0", x0)(points).astype(float)
         require("x0", "a density, finite and at least 0", np.isfinite(values) & (values >= 0), values, "x", points)
         mass = values.reshape(grid.cells, -1).sum(1)
         if not mass.any():

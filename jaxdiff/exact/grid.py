@@ -16,30 +16,34 @@ from jaxdiff.steppers.protocol import check_args
 Answer = TypeVar("Answer")
 
 PROBE_CELLS = 2**16
-_FEWEST_CELLS = 256
 _REMOTE = 1e7
 _LAST_TOLERANCE = 0.003  # for the finest grid, before giving up
 _FIXED_TOLERANCE = 0.01  # for a grid that the user chose
 
 
 def centres(lower: float, upper: float, cells: int) -> np.ndarray:
-    return lower + (upper - lower) * (np.arange(cells) + 0.5) / cells
+    return lower + (upper - lower) / cells * np.arange(0.5, cells)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Grid:
     """Face i lies between cells i and i + 1. The last one joins the ends, and is closed unless the grid wraps."""
 
-    potential: Callable
-    args: tuple
-    mobility: Mobility
+    potential: Callable[[np.ndarray], np.ndarray]
+    mobility: Callable[[np.ndarray], np.ndarray]
     lower: float
     upper: float
     wraps: bool
     cells: int = PROBE_CELLS
 
     def resized(self, cells: int) -> "Grid":
-        return dataclasses.replace(self, cells=cells)
+        if cells not in self._resized:
+            self._resized[cells] = dataclasses.replace(self, cells=cells)
+        return self._resized[cells]
+
+    @functools.cached_property
+    def _resized(self) -> dict[int, "Grid"]:
+        return {}
 
     @property
     def width(self) -> float:
@@ -50,18 +54,28 @@ class Grid:
         return centres(self.lower, self.upper, self.cells)
 
     def energy_at(self, x: np.ndarray) -> np.ndarray:
-        return scalars("U", self.potential, x, *self.args).astype(float)
+        return self.potential(x).astype(float, copy=False)
 
     def finite_energy_at(self, x: np.ndarray) -> np.ndarray:
-        values = self.energy_at(x)
-        require("U", "finite on one interval of the domain, and +inf elsewhere", np.isfinite(values), values, "x", x)
-        return values
+        return _finite(self.energy_at(x), x)
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        """U in each cell."""
+        return self.energy_at(self.x)
+
+    @functools.cached_property
+    def finite_values(self) -> np.ndarray:
+        return _finite(self.values, self.x)
+
+    @functools.cached_property
+    def lowest(self) -> float:
+        return self.finite_values.min()
 
     @functools.cached_property
     def energy(self) -> np.ndarray:
         """U in each cell, above its lowest."""
-        values = self.finite_energy_at(self.x)
-        return values - values.min()
+        return self.values - self.lowest
 
     @functools.cached_property
     def rise(self) -> np.ndarray:
@@ -69,9 +83,7 @@ class Grid:
         return np.roll(self.energy, -1) - self.energy
 
     def omega_at(self, x: np.ndarray) -> np.ndarray:
-        if type(self.mobility) is Constant:
-            return np.full(len(x), float(self.mobility.value))
-        values = scalars("mobility", _mobility_at, x, self.mobility, _checks.function("U", self.potential), self.args)
+        values = self.mobility(x)
         require("mobility", "positive and finite", np.isfinite(values) & (values > 0), values, "x", x)
         return values
 
@@ -79,7 +91,8 @@ class Grid:
         """The logarithm of each cell's share of the Gibbs law."""
         height = self.energy / temperature
         # Far beyond underflow only the slope's sign matters, and sums of smaller logarithms keep their digits.
-        height = np.minimum(height, _REMOTE * (1 + np.log(np.maximum(height / _REMOTE, 1))))
+        remote = height > _REMOTE
+        height[remote] = _REMOTE * (1 + np.log(height[remote] / _REMOTE))
         return -height - np.log(np.exp(-height).sum())
 
     def wrap(self, x: Any) -> Any:
@@ -91,6 +104,17 @@ class Grid:
         if not (self.wraps or self.lower <= point <= self.upper):
             raise ValueError(f"{name} = {point:g} lies outside the walls at {self.lower:g} and {self.upper:g}")
         return self.wrap(point)
+
+
+def _finite(values: np.ndarray, x: np.ndarray) -> np.ndarray:
+    require("U", "finite on one interval of the domain, and +inf elsewhere", np.isfinite(values), values, "x", x)
+    return values
+
+
+def _omega(mobility: Mobility, U: Callable, args: tuple) -> Callable[[np.ndarray], np.ndarray]:
+    if type(mobility) is Constant:
+        return lambda x: np.full(len(x), float(mobility.value))
+    return scalars("mobility", _mobility_at, mobility, _checks.function("U", U), args)
 
 
 def _mobility_at(x: Any, mobility: Mobility, potential: Callable, args: tuple) -> Any:
@@ -113,12 +137,14 @@ def probe(U: Callable, domain: Any, args: tuple, mobility: Any = 1.0) -> Grid:
         raise ValueError(
             f"domain must have a finite, positive width, got ({lower:g}, {upper:g}); put walls where particles never go"
         )
-    return _within_walls(Grid(U, check_args(args), as_mobility(mobility), lower, upper, domain.wraps))
+    args, mobility = check_args(args), as_mobility(mobility)
+    potential = scalars("U", U, *args)
+    return _within_walls(Grid(potential, _omega(mobility, U, args), lower, upper, domain.wraps))
 
 
 def _within_walls(grid: Grid) -> Grid:
     """Where U becomes +inf there is a wall: end the grid there."""
-    allowed = np.flatnonzero(grid.energy_at(grid.x) != np.inf)
+    allowed = np.flatnonzero(grid.values != np.inf)
     if len(allowed) in (0, grid.cells) or (grid.wraps and (allowed[0] == 0 or allowed[-1] == grid.cells - 1)):
         return grid
     beyond = np.r_[grid.lower, grid.x, grid.upper][[allowed[0], allowed[-1] + 2]]
@@ -134,6 +160,7 @@ def refine(
     solve: Callable[[Grid], Answer],
     distance: Callable[[Answer, Answer], float],
     tolerance: float,
+    fewest: int = 256,
     most: int = 2**20,
 ) -> Answer:
     """Double the cells until two answers lie within the tolerance. A fixed grid is held to 1% instead.
@@ -149,7 +176,7 @@ def refine(
             )
         return answer
 
-    cells = _FEWEST_CELLS
+    cells = fewest
     while cells < most and not _sees_all(fine, cells, temperature):
         cells *= 2
     answer = solve(fine.resized(cells))
@@ -167,12 +194,15 @@ def refine(
 def _sees_all(fine: Grid, cells: int, temperature: float) -> bool:
     """Whether no well or barrier hides between the cells, where two coarse grids would agree on a wrong answer."""
     coarse = fine.resized(cells)
-    seen = coarse.energy_at(coarse.x) - fine.energy_at(fine.x[[fine.energy.argmin()]])
+    seen = coarse.values - fine.lowest
     # The outer half cells continue the trend, since U may be steep at a wall.
     ends = 1.5 * seen[[0, -1]] - 0.5 * seen[[1, -2]]
     seen = np.r_[ends[0], seen, ends[1]]
-    cell = np.searchsorted(coarse.x, fine.x)
-    low, high = np.minimum(seen[cell], seen[cell + 1]), np.maximum(seen[cell], seen[cell + 1])
-    slack = 0.1 * (temperature or 1e-3 * np.median(fine.energy)) + 0.02 * fine.energy
-    at_wall = (cell == 0) | (cell == cells)
-    return bool(np.all((fine.energy >= low - slack) & ((fine.energy <= high + slack) | at_wall)))
+    low, high = np.minimum(seen[:-1], seen[1:]), np.maximum(seen[:-1], seen[1:])
+    high[[0, -1]] = np.inf
+    # The fine cells between each two coarse ones, if there are any.
+    starts = np.r_[0, np.searchsorted(fine.x, coarse.x, "right"), fine.cells]
+    some = np.flatnonzero(np.diff(starts))
+    least, most = (extreme.reduceat(fine.energy, starts[some]) for extreme in (np.minimum, np.maximum))
+    slack = 0.1 * (temperature or 1e-3 * np.median(fine.energy))
+    return bool(np.all((1.02 * least >= low[some] - slack) & (0.98 * most <= high[some] + slack)))

@@ -1,5 +1,6 @@
 """The mobility that mixes fastest at a given mean, which Poliannikov, Zhizhina and Krim leave open."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from jaxdiff.mobility import Tabulated, tabulated
 _RESTRAINT = 2e-3  # pulls ω back to 1 where it makes no difference, such as far up a wall
 
 
-@float64()
+@float64
 def learn_mobility(
     U: Callable,
     temperature: float,
@@ -45,8 +46,6 @@ def learn_mobility(
         args: data for U.
         cells: fix the grid on which the gap is computed.
     """
-    import optax  # slow to import
-
     temperature = float(_checks.number("temperature", temperature, above=0))
     power = float(_checks.number("power", power, above=0))
     limit = float(np.log(_checks.number("cap", cap, above=1)))
@@ -76,13 +75,21 @@ def learn_mobility(
         return cost * gain[free].sum() / max(cost[free].sum(), 1e-300) - gain
 
     log_omega = np.zeros(knots)
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.2, steps), b1=0.8, b2=0.9)
-    state, update = optimizer.init(log_omega), jax.jit(optimizer.update)
-    for _ in range(steps):
-        change, state = update(loss_gradient(log_omega), state)
-        log_omega = table.normalized(log_omega + np.asarray(change), power, limit)
+    init, update = _adam()
+    state = init(log_omega)
+    for rate in 0.1 * (1 + np.cos(np.pi * np.arange(steps) / steps)):
+        direction, state = update(loss_gradient(log_omega), state)
+        log_omega = table.normalized(log_omega - rate * np.asarray(direction), power, limit)
     log_omega = _Table(fine, knots, temperature).normalized(log_omega, power, limit)
     return tabulated(grid.lower, grid.upper, np.exp(log_omega), periodic=grid.wraps)
+
+
+@functools.cache
+def _adam() -> tuple[Callable, Callable]:
+    import optax  # slow to import
+
+    adam = optax.scale_by_adam(b1=0.8, b2=0.9)
+    return adam.init, jax.jit(adam.update)
 
 
 def _thermal_length(grid: Grid, temperature: float) -> float:

@@ -10,7 +10,7 @@ from jaxdiff.exact.grid import Grid, centres, probe, refine
 from jaxdiff.exact.sampling import float64
 
 
-@float64()
+@float64
 def passage_time(
     U: Callable,
     temperature: float,
@@ -23,6 +23,8 @@ def passage_time(
     cells: int | None = None,
 ) -> float:
     """The mean time that the diffusion takes from `start` until it first meets `target`; on a circle, either way round.
+
+    The temperature is a number. The other arguments are as in `evolve`. A time beyond the range of float64 is `inf`.
 
     >>> round(passage_time(lambda x: x**4 / 4 + x**3 / 3 - x**2, 0.25, (-5, 5), start=1.0, target=-2.0), 3)
     16.435
@@ -49,7 +51,7 @@ def passage_time(
         return both - np.logaddexp(resistance, resistance_behind)
 
     with np.errstate(over="ignore"):
-        return float(np.exp(refine(fine, temperature, cells, log_time, lambda a, b: abs(a - b), 1e-5)))
+        return float(np.exp(refine(fine, temperature, cells, log_time, lambda a, b: abs(a - b), 1e-5, fewest=1024)))
 
 
 def _leg(grid: Grid, temperature: float, start: float, end: float) -> tuple[float, float, float]:

@@ -15,6 +15,7 @@ from jaxdiff.exact.grid import Grid, probe, refine
 from jaxdiff.exact.sampling import float64
 
 _MOST_SWEEPS = 2000
+_MODERATE = 600  # beside factors up to e to this power, whatever underflows is below round-off
 
 
 class Modes(NamedTuple):
@@ -24,11 +25,13 @@ class Modes(NamedTuple):
     """Unit rows over the faces. An entry's square is −∂ log rate / ∂ log R of that face."""
 
 
-@float64()
+@float64
 def spectral_gap(
     U: Callable, temperature: float, domain: Any, mobility: Any = 1.0, *, args: tuple = (), cells: int | None = None
 ) -> float:
     """The rate at which the diffusion forgets its start: the least positive eigenvalue of −T e^(U/T) (ω e^(−U/T) f′)′.
+
+    The temperature is a number. The other arguments are as in `evolve`. A gap below the range of float64 is 0.
 
     >>> round(spectral_gap(lambda x: 3 * x**2 / 2, 1.0, (-5, 5)), 3)
     3.0
@@ -40,8 +43,13 @@ def spectral_gap(
 def resolved_gap(fine: Grid, temperature: float, cells: int | None, tolerance: float) -> tuple[Grid, float]:
     """A grid that is fine enough, and the logarithm of the gap on it."""
 
+    shapes = None
+
     def solve(grid: Grid) -> tuple[Grid, float]:
-        return grid, slowest_modes(grid, temperature, grid.omega_at(grid.x), random_shapes(6, grid)).log_rates[0]
+        nonlocal shapes  # each grid has twice the cells of the last, and nearly the same modes
+        guess = random_shapes(6, grid) if shapes is None else np.repeat(shapes, 2, axis=1)
+        log_rates, shapes = slowest_modes(grid, temperature, grid.omega_at(grid.x), guess)
+        return grid, log_rates[0]
 
     return refine(fine, temperature, cells, solve, lambda a, b: abs(a[1] - b[1]), tolerance, most=2**18)
 
@@ -71,7 +79,7 @@ def slowest_modes(
 def _green_operator(grid: Grid, temperature: float, omega: np.ndarray) -> tuple[Callable, float]:
     """K / scale as a function of rows, and log scale. All quantities here are logarithms."""
     mass = grid.log_gibbs(temperature)
-    # The flux of `chain.crossing_speeds`, seen from the higher cell.
+    # The flux of `chain`, seen from the higher cell.
     height = np.maximum(abs(np.roll(mass, -1) - mass), 1e-200)
     speed = np.log(temperature * height / -np.expm1(-height))
     slowness = np.log((1 / omega + 1 / np.roll(omega, -1)) / 2 * grid.width**2)
@@ -88,14 +96,29 @@ def _green_operator(grid: Grid, temperature: float, omega: np.ndarray) -> tuple[
     loop = np.exp(root - root.max()) if grid.wraps else np.zeros(grid.cells)
     loop /= np.linalg.norm(loop) or 1
 
+    is_moderate = max(below.max(), above.max()) < _MODERATE
+    factors = np.exp([below, above]) if is_moderate else None
+
     def green(rows: np.ndarray) -> np.ndarray:
         rows = np.roll(rows, -cut, axis=1)
         rows -= np.outer(rows @ loop, loop)
-        with np.errstate(divide="ignore"):
-            parts = np.log(np.maximum([rows, -rows], 0))
-        image = np.exp(above + np.logaddexp.accumulate(below + parts, axis=-1))
-        image[..., :-1] += np.exp(below[:-1] + np.logaddexp.accumulate((above + parts)[..., :0:-1], axis=-1)[..., ::-1])
-        rows = image[0] - image[1]
+        rows = _product_in_logarithms(below, above, rows) if factors is None else _product(factors[0], factors[1], rows)
         return np.roll(rows - np.outer(rows @ loop, loop), cut, axis=1)
 
     return green, log_scale
+
+
+def _product(below: np.ndarray, above: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Rows times the symmetric matrix that has below[e] · above[f] for e ≤ f."""
+    image = above * np.cumsum(below * rows, axis=-1)
+    image[:, :-1] += below[:-1] * np.cumsum((above * rows)[:, :0:-1], axis=-1)[:, ::-1]
+    return image
+
+
+def _product_in_logarithms(below: np.ndarray, above: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The same for factors beyond the range of floats. It is ten times slower."""
+    with np.errstate(divide="ignore"):
+        parts = np.log(np.maximum([rows, -rows], 0))
+    image = np.exp(above + np.logaddexp.accumulate(below + parts, axis=-1))
+    image[..., :-1] += np.exp(below[:-1] + np.logaddexp.accumulate((above + parts)[..., :0:-1], axis=-1)[..., ::-1])
+    return image[0] - image[1]

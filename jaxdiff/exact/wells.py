@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from jaxdiff.exact.grid import Grid, probe, refine
-from jaxdiff.exact.sampling import float64
+from jaxdiff.exact.sampling import float64, zooms
 
 _TIE = 1e-9  # minima that differ by this share of the barrier between them are equally low
 
 
-@float64()
+@float64
 def critical_gamma(U: Callable, domain: Any, *, args: tuple = (), cells: int | None = None) -> float:
     """γ₀, above which `simulated_annealing` reaches the global minima; 0 if there are no others.
 
     γ₀² is twice the depth of the deepest well that is not global. Minima within round-off of the lowest are global.
+    The arguments are as in `evolve`.
 
     >>> round(critical_gamma(lambda x: x**4 / 4 + x**3 / 3 - x**2, (-5, 5)) ** 2, 6)
     0.833333
@@ -53,15 +54,16 @@ def _turning_levels(grid: Grid) -> np.ndarray:
     """U at both ends and at each extremum between them, in order, found to round-off so that ties show."""
     # Just inside the ends, where U may be singular.
     x = np.r_[grid.lower + 1e-9 * grid.width, grid.x, grid.upper - 1e-9 * grid.width]
-    values = grid.finite_energy_at(x)
+    first, last = grid.finite_energy_at(x[[0, -1]])
+    values = np.r_[first, grid.finite_values, last]
     slope = np.sign(np.diff(values))
     turns = np.flatnonzero(slope[:-1] != slope[1:]) + 1
     if not len(turns):
         return values[[0, -1]]
     upward = np.sign(slope[turns] - slope[turns - 1])[:, None]
     best, reach = x[turns, None], grid.width
-    for _ in range(20):
-        points = np.clip(best + reach * np.linspace(-1, 1, 9), x[0], x[-1])
+    for fractions in zooms(len(turns)):
+        points = np.clip(best + reach * (2 * fractions - 1), x[0], x[-1])
         found = upward * grid.finite_energy_at(points.ravel()).reshape(points.shape)
-        best, reach = np.take_along_axis(points, found.argmin(1, keepdims=True), 1), reach / 4
+        best, reach = np.take_along_axis(points, found.argmin(1, keepdims=True), 1), 2 * reach * fractions[1]
     return np.r_[values[0], upward[:, 0] * found.min(1), values[-1]]
