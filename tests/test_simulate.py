@@ -343,7 +343,7 @@ def test_importing_has_no_side_effects():
 import sys, jax
 from jax._src import xla_bridge
 before = dict(jax.config.values)
-import jaxdiff
+from jaxdiff import *
 print(before.items() <= jax.config.values.items(), xla_bridge.backends_are_initialized())
 print("matplotlib" in sys.modules or "orbax" in sys.modules)
 """
