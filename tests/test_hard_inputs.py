@@ -54,6 +54,17 @@ def test_a_run_may_be_broken_at_any_step(seed, step_size, temperature, first, se
     assert_same(*((run.state.particles, run.steps, run.times) for run in (rest, whole)))
 
 
+@given(st.integers(0, 40), st.integers(4, 2500))
+def test_records_are_where_shorter_runs_end(before, steps):
+    stepper = langevin(0.1, 1)
+    state = jd.simulate(stepper, [1, 2], before, particles=PARTICLES).state
+    run = jd.simulate(stepper, state, steps, every=3, observe=jd.observe.paths(2))
+    np.testing.assert_array_equal(run.steps - before, [*range(3, steps, 3), steps])
+    np.testing.assert_allclose(run.times, 0.1 * run.steps, rtol=1e-6)
+    for row in (0, len(run.steps) // 2, -2, -1):
+        assert_same(run.observed[row], np.asarray(jd.simulate(stepper, state, run.steps[row] - before).positions)[:2])
+
+
 @each_way
 @given(step_sizes, st.integers(0, 100), st.floats(-100, 100))
 def test_without_noise_stable_steps_shrink_geometrically(move, step_size, steps, x):
