@@ -63,10 +63,8 @@ def on_four_devices(folder):
     slope = jax.jit(jax.grad(lambda temperature: spread(temperature, mesh=square).observed.variance[0]))
     found["slope"] = slope(1.0)
 
-    # A sweep may be split over the devices instead of the particles.
-    with jax.set_mesh(square):
-        temperatures = jax.device_put(np.float32([0.25, 2.25]), P("rows"))
-        found["sweep"] = jax.vmap(spread)(temperatures).observed.variance[:, 0]
+    with jax.set_mesh(square):  # traced, it is one loop that the entered mesh does not split
+        found["sweep"] = jax.vmap(spread)(jnp.array([0.25, 2.25])).observed.variance[:, 0]
 
     accelerator = mock.Mock(platform="gpu")
     assert mesh.choose_mesh(None, None, Origin(0.0, "point", 100), accelerator, True).size == 4

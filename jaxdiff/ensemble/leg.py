@@ -86,6 +86,8 @@ def row(table: PyTree, index: jax.Array | int) -> PyTree:
 
 def with_rows(table: PyTree, index: jax.Array, rows: PyTree) -> PyTree:
     """The table with some rows, or one, replaced from the index on."""
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        table, rows = jax.reshard((table, rows), jax.P())  # constants are on no mesh, which an update cannot mix
     return jax.tree.map(
         lambda old, new: lax.dynamic_update_index_in_dim(old, new, index, 0, allow_negative_indices=False), table, rows
     )

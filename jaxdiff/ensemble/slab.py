@@ -49,9 +49,7 @@ class Slabs:
             return Block(self.kernel.pack(particle.state)._replace(diverged=particle.diverged), particle.notes)
 
         offsets = jnp.arange(self.layout.slab_size, dtype=jnp.int32).reshape(self.layout.blocks, self.layout.lanes)
-        slab = jax.vmap(jax.vmap(pack, out_axes=-1))(offsets)
-        # What `vmap` only repeats is on no mesh, and could not be updated with arrays that are on the entered one.
-        return jax.reshard(slab, jax.P()) if jax.sharding.get_abstract_mesh().explicit_axes else slab
+        return jax.vmap(jax.vmap(pack, out_axes=-1))(offsets)
 
     def advance(self, slab: Block, first: jax.Array, clock: Clock, stops: jax.Array, legs: Any) -> Progress:
         """Take `legs` legs. None goes past the next of the step counts `stops`.
