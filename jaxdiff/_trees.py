@@ -8,6 +8,7 @@ from typing import Any, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 T = TypeVar("T")
@@ -76,6 +77,17 @@ def as_position(name: str, tree: PyTree) -> PyTree:
 def select(condition: ArrayLike, if_true: T, if_false: T) -> T:
     """`jnp.where` over two trees."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
+
+
+@custom_vmap
+def for_all_mapped(flag: jax.Array) -> jax.Array:
+    """The flag; under `vmap`, whether it holds in all the mapped calls, so that `lax.cond` still takes one branch."""
+    return flag
+
+
+@for_all_mapped.def_vmap
+def _(size: int, is_mapped: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return for_all_mapped(flags[jnp.argmin(flags)]), False
 
 
 def is_traced(tree: PyTree) -> bool:

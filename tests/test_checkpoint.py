@@ -18,8 +18,9 @@ import numpy as np
 import pytest
 
 import jaxdiff as jd
+from jaxdiff import _digests
 from jaxdiff.ensemble import drivers
-from jaxdiff.ensemble.checkpoint import digests, saver, store
+from jaxdiff.ensemble.checkpoint import saver, store
 from tests.oracles import assert_same
 from tests.processes import in_process
 
@@ -337,7 +338,7 @@ def test_a_continued_run_with_keys_and_empty_arrays_in_double_precision(tmp_path
 def test_the_digest_of_rows_sees_every_bit_and_its_place():
     rows = np.zeros((3, 2), np.float32)
     changed = [rows + np.float32(1e-30) * np.eye(6, dtype=np.float32)[i].reshape(3, 2) for i in range(6)]
-    assert len({digests.of_rows(table) for table in (rows, -rows, rows.T, *changed)}) == 9
+    assert len({_digests.of_rows(table) for table in (rows, -rows, rows.T, *changed)}) == 9
 
 
 def test_the_digest_of_a_program_sees_writes_but_not_prints():
@@ -349,7 +350,7 @@ def test_the_digest_of_a_program_sees_writes_but_not_prints():
                 jax.debug.print(says)
             return cell[...]
 
-        return digests.of_program(digests.trace(function, 0.0))
+        return _digests.of_program(_digests.trace(function, 0.0))
 
     assert digest(1.0) == digest(1.0, "hello") != digest(2.0)
 

@@ -144,6 +144,29 @@ def test_schedules_may_end_at_zero():
     assert jd.simulate(jd.langevin(well, optax.linear_schedule(0.3, 0, 1000), 1), 1, 1100, particles=16).diverged == 0
 
 
+def test_a_schedule_that_has_run_down_leaves_the_derivative_finite():
+    def end(rate):
+        stepper = jd.langevin(well, 0.001, jd.schedules.geometric(1.0, rate))
+        return by_hand(stepper, 1.0, 150).position
+
+    slope = (end(1.01) - end(0.99)) / 0.02
+    assert jax.grad(end)(1.0) == pytest.approx(slope, rel=0.02)
+
+
+def test_a_metropolis_test_stops_particles_that_can_never_move():
+    undefined = jd.langevin(lambda x: jnp.sqrt(x) + (x - 1) ** 2, 0.01, 0.01, metropolis=True)
+    assert [bool(one_step(undefined, x).diverged) for x in (-0.5, 0.5)] == [True, False]
+    assert one_step(jd.langevin(well, 0.1, lambda count: count - 1.0, metropolis=True)).diverged
+
+
+def test_differences_allow_for_the_rounding_of_their_probes():
+    def step(width):
+        return one_step(jd.kiefer_wolfowitz(lambda x, key: (x - 1e4) ** 2, 0.1, 1.0, width), 10_001.0)
+
+    assert step(7e-4).position == pytest.approx(10_000.8, abs=2e-3)
+    assert step(1e-9).diverged
+
+
 def test_a_step_without_noise_is_gradient_descent_on_the_minibatch():
     stepper = jd.langevin(lambda x, data: jnp.sum((x - data) ** 2) / 2, optax.linear_schedule(0.5, 0.1, 1), 0)
     state = stepper.step(KEY, stepper.init(0), args=(4.0,))
@@ -193,6 +216,8 @@ def one_step(stepper, x=1.0):
         (lambda: jd.gain_diffusion(bowl, optax.constant_schedule(0.1), 1), "step_size must be a number"),
         (lambda: jd.simulated_annealing(bowl, 0.1, 2, 1), "c1"),
         (lambda: one_step(jd.langevin(lambda x: x**2, 0.1, 1), np.ones(2)), r"shape \(2,\)"),
+        (lambda: one_step(jd.langevin(lambda x: x[2], 0.1, 1), np.ones(2)), "index 2"),
+        (lambda: one_step(jd.spsa(lambda x, key: x[2], 0.1, 1, 1), np.ones(2)), "index 2"),
         (lambda: one_step(jd.langevin(lambda x: None, 0.1, 1)), "one number"),
         (lambda: one_step(jd.langevin(lambda x: np.sin(x), 0.1, 1)), "blackbox"),
         (lambda: one_step(jd.langevin(lambda x: x if x > 0 else -x, 0.1, 1)), "blackbox"),

@@ -47,7 +47,10 @@ def warn(health: Health, stepper: Any, particles: int, count: int) -> None:
     if int(health.diverged):
         cure = "Check that the potential is finite where they start and bounded below, and no schedule turns negative."
         if isinstance(stepper, Approximation):
-            cure = "Check that the measurements are finite, and lower the gain; jd.calibrate picks a stable one."
+            cure = (
+                "Check that the measurements are finite and that the width is not lost in the rounding of x, and lower "
+                "the gain; jd.calibrate picks a stable one."
+            )
         stopped = "diverged and were stopped at their last finite position; observables leave them out."
         say(health.diverged, f"{stopped} {cure}")
     if int(health.still_limited) > _NOTABLE_SHARE * particles:

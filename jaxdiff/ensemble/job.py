@@ -92,6 +92,8 @@ def _starting_point(job: Job, origin: Origin, index: jax.Array) -> PyTree:
 
 def _initial_state(stepper: Stepper, x: PyTree) -> Any:
     state = stepper.init(jax.tree.map(jnp.asarray, x))
+    if isinstance(stepper, Rule):
+        state = state._replace(recall=None)  # the loop carries the reading itself
     if jax.tree_util.all_leaves([state]) or not hasattr(state, "position"):
         raise TypeError("the stepper's init must return a pytree, such as a NamedTuple, with `position` and `count`")
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)

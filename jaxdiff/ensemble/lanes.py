@@ -208,6 +208,9 @@ def _product(equation: Any, lanes: int, a: Operand, b: Operand) -> jax.Array | N
     if not jnp.issubdtype(dtype, jnp.floating) or terms == 0:
         return None
 
+    if lanes == 1 and terms > _UNROLLED_PRODUCTS:
+        return bind(equation, *(x.array[..., 0] if x.mapped else x.array for x in (a, b)))[..., None]
+
     if a.mapped != b.mapped and terms > _UNROLLED_PRODUCTS:
         # A fixed matrix times the whole block.
         options = {"precision": equation.params["precision"], "preferred_element_type": dtype}

@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import custom_vmap
 
-from jaxdiff._trees import select
+from jaxdiff._trees import for_all_mapped, select
 from jaxdiff.ensemble.lanes import over_block
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, row
@@ -53,15 +51,4 @@ def take_steadily(
     if was_hasty is None:
         return carefully()
     coasting = replayed(lambda: take(kernel.coast, block))
-    return replayed(lambda flag: lax.cond(flag, coasting, carefully))(_for_all_mapped(was_hasty))
-
-
-@custom_vmap
-def _for_all_mapped(flag: jax.Array) -> jax.Array:
-    """Under `vmap`, one flag for all the runs, since `lax.cond` would otherwise take both branches."""
-    return flag
-
-
-@_for_all_mapped.def_vmap
-def _(size: int, is_mapped: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
-    return _for_all_mapped(flags.all()), False
+    return replayed(lambda flag: lax.cond(flag, coasting, carefully))(for_all_mapped(was_hasty))

@@ -35,6 +35,9 @@ class AdaptedDiffusion(Langevin):
         slope, reading = jax.grad(mobility_at, has_aux=True)(x)
         return reading._replace(mobility_gradient=slope)
 
+    def reading_size(self, coordinates: int) -> int:
+        return (2 if self.scheme == "ito" else 1) * coordinates + 2
+
     @property
     def factor(self) -> jax.Array | None:
         return self.mobility.factor if isinstance(self.mobility, Matrix) else None

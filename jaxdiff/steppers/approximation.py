@@ -133,9 +133,10 @@ class Differencing(Measuring):
     def rise(self, ahead: jax.Array, behind: jax.Array, keys: jax.Array) -> jax.Array:
         return self.measure(ahead, keys[0]) - self.measure(behind, keys[1])
 
-    def downhill(self, rise: jax.Array, noise: dict[str, jax.Array], half: jax.Array) -> jax.Array:
-        # The added noise is that of two measurements.
-        return self.unpinned(-(rise + 2**0.5 * self.added(noise)) / (2 * jnp.where(half == 0, 1, half / self.units)))
+    def downhill(self, rise: jax.Array, noise: dict[str, jax.Array], centre: jax.Array, half: jax.Array) -> jax.Array:
+        """Over the probes' distance as rounded. If that is nothing, the slope is not finite and the particle stops."""
+        distance = jnp.where(half == 0, 1, ((centre + half) - (centre - half)) / self.units)
+        return self.unpinned(-(rise + 2**0.5 * self.added(noise)) / distance)  # the noise of two measurements
 
 
 class KieferWolfowitz(Differencing):
@@ -152,7 +153,7 @@ class KieferWolfowitz(Differencing):
         probes = jnp.arange(self.size), self.keys(noise).reshape(self.size, 2)
         # All at once would take memory in the square of the dimension.
         rises = jax.vmap(rise_along)(probes) if self.size <= 64 else lax.map(rise_along, probes, batch_size=8)
-        return self.downhill(rises, noise, half)
+        return self.downhill(rises, noise, centre, half)
 
 
 class Spsa(Differencing):
@@ -166,7 +167,7 @@ class Spsa(Differencing):
     def estimate(self, x: jax.Array, noise: dict[str, jax.Array], width: jax.Array) -> jax.Array:
         centre, half = self.span(x, width)
         half = half * noise["signs"].astype(self.dtype)
-        return self.downhill(self.rise(centre + half, centre - half, self.keys(noise)), noise, half)
+        return self.downhill(self.rise(centre + half, centre - half, self.keys(noise)), noise, centre, half)
 
 
 def robbins_monro(

@@ -67,6 +67,10 @@ class Diffusion(Rule):
         """L, for a mobility with the matrix L Lᵀ. Readings and displacements are then in the coordinates L⁻¹ x."""
         return None
 
+    def reading_size(self, coordinates: int) -> int:
+        """The most numbers that `survey` gives."""
+        return coordinates + 1
+
     def kernel(self, point: PyTree, args: tuple | None = None) -> "Euler":
         return self.kernel_type(self, point, self.args if args is None else args)
 
@@ -117,9 +121,6 @@ class Euler(FlatKernel):
     def sense(self, x: jax.Array) -> Reading:
         """The part of `evaluate` that this kernel carries from step to step."""
         return self.evaluate(x)._replace(value=None)
-
-    def read(self, walker: Walker) -> Walker:
-        return walker._replace(reading=self.sense(walker.x))
 
     def displacement(self, reading: Reading, noise: dict[str, jax.Array], step: Coefficients) -> jax.Array:
         return reading.drift(step) + reading.spread(step) * noise["increment"].astype(self.dtype)

@@ -22,10 +22,14 @@ class Langevin(Diffusion):
 
     def coefficients(self, count: jax.Array) -> Coefficients:
         rate = _never_below_zero("step_size", self.step_size, count)
+        temperature = _never_below_zero("temperature", self.temperature, count)
         # Two roots, so that the derivative in the step size is finite at zero temperature.
-        return Coefficients(
-            rate, jnp.sqrt(2 * rate) * jnp.sqrt(_never_below_zero("temperature", self.temperature, count))
-        )
+        return Coefficients(rate, _root(2 * rate, self.step_size) * _root(temperature, self.temperature))
+
+
+def _root(value: jax.Array, source: Law) -> jax.Array:
+    """Where a schedule has run down to zero, its parameters no longer matter, and the root has no slope in them."""
+    return jnp.where(value == 0, 0, jnp.sqrt(jnp.where(value == 0, 1, value))) if callable(source) else jnp.sqrt(value)
 
 
 def _never_below_zero(name: str, schedule: Law, count: jax.Array) -> jax.Array:

@@ -16,6 +16,7 @@ from jaxdiff import _jaxprs
 from jaxdiff._trees import select
 from jaxdiff.steppers.euler import Coefficients, Euler, Reading
 from jaxdiff.steppers.protocol import Walker, move_or_stop
+from jaxdiff.steppers.recall import Recall
 
 _LOUD = 8.0  # a drift of this many standard deviations of the noise dwarfs it
 _REGROWTH = math.log(1.1)  # a cut step regrows by 10% per step
@@ -48,6 +49,9 @@ class GuardMemory(NamedTuple):
 class Guarded(Euler):
     def new_memory(self) -> GuardMemory:
         return GuardMemory.fresh(self.dtype)
+
+    def new_recall(self) -> Recall:
+        return Recall.blank(self.rule.reading_size(self.size), self.dtype)
 
     def sense(self, x: jax.Array) -> Reading:
         reading = self.evaluate(x)

@@ -9,6 +9,7 @@ from jaxdiff import noise
 from jaxdiff._trees import PyTree, select
 from jaxdiff.steppers.euler import Coefficients, Diffusion, Euler, Reading
 from jaxdiff.steppers.protocol import Walker, all_finite
+from jaxdiff.steppers.recall import Recall
 
 
 class MetropolisMemory(NamedTuple):
@@ -25,6 +26,9 @@ class Metropolis(Euler):
 
     def new_memory(self) -> MetropolisMemory:
         return MetropolisMemory(jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
+
+    def new_recall(self) -> Recall:
+        return Recall.blank(self.rule.reading_size(self.size), self.dtype)
 
     def sense(self, x: jax.Array) -> Reading:
         reading = self.evaluate(x).usable()
@@ -47,7 +51,9 @@ class Metropolis(Euler):
         accepted = allowed & (cost <= coefficients.spread**2 * noise["threshold"][0])
 
         memory = MetropolisMemory(walker.memory.accepted + accepted, walker.memory.rejected + ~accepted)
-        return select(accepted, walker._replace(x=x, reading=after), walker)._replace(memory=memory)
+        lost = jnp.isnan(coefficients.spread) | (~accepted & (before.value == jnp.inf) & (after.value == jnp.inf))
+        moved = select(accepted, walker._replace(x=x, reading=after), walker)
+        return moved._replace(memory=memory, diverged=walker.diverged | lost)
 
     def _cost(self, move: jax.Array, before: Any, after: Any, step: Coefficients) -> jax.Array:
         """−spread² · log(acceptance ratio), which has a meaning at T = 0 too. `move` is the one before wrapping."""

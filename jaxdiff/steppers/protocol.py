@@ -4,13 +4,16 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxdiff import _checks, noise
+from jaxdiff._indices import check_indices
 from jaxdiff._laws import Law
 from jaxdiff._trees import PyTree, Sealed, as_position, pytree, select
 from jaxdiff.domains import Domain
 from jaxdiff.noise import Draw
+from jaxdiff.steppers.recall import Recall, Recaller
 
 
 class Stepper(Protocol):
@@ -34,6 +37,8 @@ class State(NamedTuple):
     """Whether it was stopped at its last finite position."""
     memory: Any
     """The records of the guard or the Metropolis test."""
+    recall: Recall | None = None
+    """What the last bare `step` found at this position, which saves the next one a gradient."""
 
     @property
     def limited(self) -> jax.Array:
@@ -106,6 +111,17 @@ class FlatKernel(Kernel):
     def new_memory(self) -> Any:
         return None
 
+    def new_recall(self) -> Recall | None:
+        """Room for a reading, if a step needs one at both its ends."""
+        return None
+
+    def sense(self, x: jax.Array) -> Any:
+        """The reading at x."""
+        return None
+
+    def read(self, walker: Walker) -> Walker:
+        return walker._replace(reading=self.sense(walker.x))
+
     def pack(self, state: State) -> Walker:
         return Walker(ravel_pytree(state.position)[0], state.diverged, state.memory)
 
@@ -164,16 +180,28 @@ class Rule:
 def _init(rule: Sealed, x: PyTree) -> State:
     kernel = rule.content.kernel(x)
     flat = ravel_pytree(x)[0]
-    return kernel.unpack(Walker(kernel.fold(flat), ~all_finite(flat), kernel.new_memory()), jnp.zeros((), jnp.int32))
+    walker = Walker(kernel.fold(flat), ~all_finite(flat), kernel.new_memory())
+    return kernel.unpack(walker, jnp.zeros((), jnp.int32))._replace(recall=kernel.new_recall())
 
 
 @jax.jit
 def _step(sealed: Sealed, seed: jax.Array, state: State) -> State:
     rule, args = sealed.content
     kernel, count = rule.kernel(state.position, args), state.count
-    numbers = {name: draw.once(seed, 0, count) for name, draw in kernel.draws.items()}
-    walker = kernel.advance(kernel.read(kernel.pack(state)), numbers, kernel.coefficients(count), count)
-    return kernel.unpack(walker, count + (count < _checks.MAX_COUNT))
+    walker, recall = kernel.pack(state), state.recall
+    # Stored, since XLA would hash again in each kernel that reads the noise.
+    numbers = lax.optimization_barrier({name: draw.once(seed, 0, count) for name, draw in kernel.draws.items()})
+
+    def advance(walker: Walker) -> Walker:
+        return kernel.advance(walker, numbers, kernel.coefficients(count), count)
+
+    check_indices("a function given to the stepper", jax.make_jaxpr(lambda: advance(kernel.read(walker)))())
+    if recall and args is None and (recaller := Recaller(kernel.sense, walker.x)).can_use(recall):
+        walker = advance(walker._replace(reading=recaller.read(recall, walker.x)))
+        recall = recaller.keep(recall, walker.x, walker.reading)
+    else:
+        walker = advance(kernel.read(walker))
+    return kernel.unpack(walker, count + (count < _checks.MAX_COUNT))._replace(recall=recall)
 
 
 def check_args(args: Any) -> tuple:

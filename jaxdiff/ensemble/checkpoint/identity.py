@@ -12,10 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdiff import _laws
+from jaxdiff import _digests, _laws
 from jaxdiff._jaxprs import equations
 from jaxdiff._trees import Sealed
-from jaxdiff.ensemble.checkpoint import digests
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.job import Job, Origin, Particle, start_particle
 from jaxdiff.ensemble.mesh import shapes_of
@@ -37,13 +36,13 @@ def describe_values(job: Job, origin: Origin, names: list[str], records: Records
         "particles": str(origin.particles),
         "precision": jax.dtypes.result_type(float).name,
         "seed": str(int.from_bytes(np.asarray(job.seed, ">u4").tobytes())),
-        "every": interval or digests.digest(records.stops[: len(records)].tolist()),
+        "every": interval or _digests.digest(records.stops[: len(records)].tolist()),
         "starting step": str(int(job.began.count)),
         "starting time": str(float(job.began.time)),
     }
     parts = {"stepper": job.stepper, **dict(zip(names, job.observables, strict=True))}
     if origin.has_rows:
-        found["x0"] = digests.of_rows(origin.source)
+        found["x0"] = _digests.of_rows(origin.source)
     else:
         parts["x0"] = origin.source
     for name, part in parts.items():
@@ -63,7 +62,7 @@ def describe_code(job: Job, origin: Origin, names: list[str]) -> tuple[Descripti
     layout = [
         (jax.tree_util.keystr(path), leaf.shape, str(leaf.dtype)) for path, leaf in jax.tree.leaves_with_path(particle)
     ]
-    return found, {"the shape of a particle": digests.digest(layout)}
+    return found, {"the shape of a particle": _digests.digest(layout)}
 
 
 def differences(saved: Description, given: Description) -> list[str]:
@@ -92,13 +91,13 @@ def _map_parts(function: Callable[[str, Any], Any], path: str, node: Any, found:
 def _values(path: str, value: Any) -> Description:
     if isinstance(value, str | type):
         return {path: getattr(value, "__name__", str(value))}
-    leaves = [(keys, leaf) for keys, leaf in jax.tree.leaves_with_path(value) if isinstance(leaf, digests.NUMBERS)]
+    leaves = [(keys, leaf) for keys, leaf in jax.tree.leaves_with_path(value) if isinstance(leaf, _digests.NUMBERS)]
     return {path + jax.tree_util.keystr(keys): _value(leaf) for keys, leaf in leaves}
 
 
 def _value(leaf: Any) -> str:
-    if np.ndim(leaf) or digests.is_key(leaf):
-        return digests.of_array(leaf)
+    if np.ndim(leaf) or _digests.is_key(leaf):
+        return _digests.of_array(leaf)
     return str(np.asarray(leaf, jax.dtypes.result_type(leaf)))
 
 
@@ -156,10 +155,10 @@ class _Spy:
             return (getattr(target, self._method) if self._method else target)(*args)
 
         if self._path not in self._found:
-            traces = [digests.trace(call, self._target, *args)]
+            traces = [_digests.trace(call, self._target, *args)]
             if self._path == "stepper.potential" and _has_own_derivative(traces[0]):
-                traces.append(digests.trace(jax.grad(_potential, 1), self._target, args[0], args[1:]))
-            self._found[self._path] = digests.digest([digests.of_program(traced) for traced in traces])
+                traces.append(_digests.trace(jax.grad(_potential, 1), self._target, args[0], args[1:]))
+            self._found[self._path] = _digests.digest([_digests.of_program(traced) for traced in traces])
         return call(self._target, *args)
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxdiff import _digests
 from jaxdiff._trees import Sealed
-from jaxdiff.ensemble.checkpoint import digests, identity
+from jaxdiff.ensemble.checkpoint import identity
 from jaxdiff.ensemble.checkpoint.signals import HeldSignals
 from jaxdiff.ensemble.checkpoint.store import Store
 from jaxdiff.ensemble.job import Job, Origin, start_particle
@@ -38,7 +39,7 @@ class Saver:
         self.code, shape = identity.describe_code(job, origin, names)
         self.identity = identity.describe_values(job, origin, names, records) | self.code | shape
         # JAX would reuse a loop compiled before a global changed, and the save would not be what it says it is.
-        self.plan = dataclasses.replace(plan, code=digests.digest(self.code, shape))
+        self.plan = dataclasses.replace(plan, code=_digests.digest(self.code, shape))
         self.saved_step = -1
 
     @contextlib.contextmanager
@@ -130,7 +131,7 @@ class Saver:
             return
         began, now = time.perf_counter(), outcome()
         note = {"jax": jax.__version__, "step": step, "records": len(now.times), "checksum": _checksum(now)}
-        arrays = {name: jax.random.key_data(a) if digests.is_key(a) else a for name, a in _named(now).items()}
+        arrays = {name: jax.random.key_data(a) if _digests.is_key(a) else a for name, a in _named(now).items()}
         self.store.write(step, {**note, "run": self.identity}, arrays)
         self.saved_step, ended = step, time.perf_counter()
         wait = min(max((ended - self.began) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
@@ -153,7 +154,7 @@ def _named(outcome: Outcome) -> dict[str, Any]:
 
 def _from_named(arrays: dict[str, Any], shapes: Outcome) -> Outcome:
     def leaf(name: str, like: Any) -> Any:
-        if digests.is_key(like):
+        if _digests.is_key(like):
             return jax.random.wrap_key_data(arrays[name], dtype=like.dtype)
         return arrays[name] if like.size else np.zeros(like.shape, like.dtype)
 
@@ -162,4 +163,4 @@ def _from_named(arrays: dict[str, Any], shapes: Outcome) -> Outcome:
 
 def _checksum(outcome: Outcome) -> str:
     others = _named(outcome._replace(particles=None)).values()
-    return digests.digest(digests.of_rows(outcome.particles), list(map(digests.of_array, others)))
+    return _digests.digest(_digests.of_rows(outcome.particles), list(map(_digests.of_array, others)))

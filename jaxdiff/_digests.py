@@ -16,7 +16,7 @@ from jax import lax
 from jax.extend import core
 
 from jaxdiff._jaxprs import CALLS
-from jaxdiff._trees import PyTree, Sealed
+from jaxdiff._trees import PyTree, Sealed, is_traced
 
 NUMBERS = (jax.Array, np.ndarray, np.generic, int, float, complex)
 
@@ -41,11 +41,11 @@ def of_array(array: Any, dtype: Any = None) -> str:
 
 def of_rows(tree: PyTree) -> str:
     """Of arrays with a row for each particle. A sum of hashes needs no device to see the rows of another."""
-    return digest([(leaf.shape, int(_hash_sum(leaf))) for leaf in jax.tree.leaves(tree)])
+    return digest([(leaf.shape, int(hash_sum(leaf))) for leaf in jax.tree.leaves(tree)])
 
 
 @jax.jit
-def _hash_sum(rows: jax.Array) -> jax.Array:
+def hash_sum(rows: jax.Array) -> jax.Array:
     rows = jax.random.key_data(rows) if is_key(rows) else rows
     rows = jnp.stack([rows.real, rows.imag], -1) if jnp.iscomplexobj(rows) else rows
     rows = rows.astype(np.uint8) if rows.dtype == bool else rows
@@ -99,6 +99,8 @@ def _of_outputs(traced: Any, inputs: Sequence[str], writes: list[str]) -> list[s
 
 
 def _of_constant(value: Any, aval: Any) -> str:
+    if is_traced(value):
+        return digest("traced", aval.shape)
     return of_array(value, None if is_key(aval) else aval.dtype)
 
 
