@@ -56,5 +56,5 @@ def test_the_derivative_reaches_the_data_behind_a_recalled_gradient():
         jax.grad(lambda shift, start=start: stepper(shift=shift).step(KEY, start).position.sum())(1.0)
         for start in (state, state._replace(recall=None))
     ]
-    assert slopes[0] == pytest.approx(slopes[1], rel=1e-5)
+    assert slopes[0] == pytest.approx(float(slopes[1]), rel=1e-5)
     assert slopes[0] != 0

@@ -65,7 +65,8 @@ def test_a_scan_of_steps_is_particle_zero_of_simulate(make, double):
         state, run = by_hand(stepper, x, 41), jd.simulate(stepper, x, 41, particles=40, seed=KEY)
         # Normals are made in float32, and jax 0.10 can round their last bit differently in two programs.
         tight = 1e-11 if jax.__version_info__ >= (0, 11) else 1e-7
-        assert_same(state, jax.tree.map(lambda leaf: leaf[0], run.state.particles), tight if double else 1e-4)
+        first = jax.tree.map(lambda leaf: leaf[0], run.state.particles)
+        assert_same(state._replace(recall=None), first, tight if double else 1e-4)
     assert state.count == 41
     assert state.position["a"].dtype == run.positions["a"].dtype == (np.float64 if double else np.float32)
     flat = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(run.positions)])
@@ -149,7 +150,7 @@ def test_a_schedule_that_has_run_down_leaves_the_derivative_finite():
         stepper = jd.langevin(well, 0.001, jd.schedules.geometric(1.0, rate))
         return by_hand(stepper, 1.0, 150).position
 
-    slope = (end(1.01) - end(0.99)) / 0.02
+    slope = float(end(1.01) - end(0.99)) / 0.02
     assert jax.grad(end)(1.0) == pytest.approx(slope, rel=0.02)
 
 
