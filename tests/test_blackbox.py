@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import jaxdiff as jd
 from jaxdiff.minimizer.measured import solve
@@ -173,9 +175,14 @@ class TestExact:
         jd.minimize(jd.blackbox(spy, vectorized=True), bounds=BOX, maxfev=300)
         np.testing.assert_array_equal(np.concatenate(spy.points), minimize(rastrigin, bounds=BOX, maxfev=300)[1].points)
 
-    def test_beyond_the_dimensions_of_descents(self):
-        result, _ = minimize(lambda x: sphere(x - 1), bounds=[(-5, 5)] * 201, maxfev=1500)
-        assert result.fun < 201 / 4
+    @pytest.mark.parametrize("rounding", [np.float64, np.float32])
+    def test_many_dimensions_with_some_on_walls(self, rounding):
+        goal = np.linspace(-7, 3, 201)
+        fun = jd.blackbox(lambda x: np.sum(np.hypot(1, x - goal) - 1, axis=1).astype(rounding), vectorized=True)
+        opt = jd.AskTell(bounds=[(-5, 5)] * 201, maxfev=8000)
+        while not opt.done:
+            (opt := pickle.loads(pickle.dumps(opt)) if opt.nit == 3 else opt).tell(fun(opt.ask()))
+        np.testing.assert_allclose(opt.result.x, np.maximum(goal, -5), atol=0.01)
 
     def test_seeds_and_stops_as_scipy_has_them(self):
         def stop(so_far):
@@ -376,6 +383,21 @@ class TestAskTell:
         opt.tell(np.ones(count))
         assert (opt.result.fun, opt.result.nfev, opt.result.status) == (1, count, jd.Status.RUNNING)
 
+    @settings(max_examples=12)
+    @given(
+        st.sampled_from([1, 3, 101]),
+        st.booleans(),
+        st.lists(st.floats(min_value=-1e308) | st.just(math.nan), min_size=1, max_size=30),
+    )
+    def test_whatever_it_is_told_it_asks_inside_the_bounds_and_keeps_the_best(self, size, noisy, readings):
+        opt, told = jd.AskTell(bounds=[(-1, 2)] * size, noisy=noisy, maxfev=80 + 3 * size), []
+        while not opt.done:
+            points = opt.ask()
+            assert np.all((points >= -1) & (points <= 2))
+            told += (values := [readings[(opt.nfev + i) % len(readings)] for i in range(len(points))])
+            opt.tell(values)
+        assert noisy or opt.result.fun == np.nanmin([*told, math.inf])
+
     def test_it_goes_on_once_maxfev_is_raised(self):
         opt = jd.AskTell(bounds=BOX, maxfev=3)
         for maxfev in (3, 40):
@@ -434,6 +456,7 @@ def run(fun, **options):
         (lambda: jd.noisy(jd.blackbox(sphere)), TypeError, "noisy=True"),
         (lambda: jd.blackbox(3), TypeError, "fun must be a function"),
         (lambda: jd.blackbox(sphere, noisy=0.1), TypeError, "noisy must be True or False"),
+        (lambda: jd.AskTell(x0=np.zeros(10**5)), ValueError, "100,000 coordinates"),
         (jd.AskTell, ValueError, "give x0, bounds or both"),
         (lambda: jd.AskTell(bounds=BOX, maxfev=0), ValueError, "maxfev"),
         (lambda: jd.AskTell(bounds=BOX).ask(0), ValueError, "count"),

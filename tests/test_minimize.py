@@ -36,7 +36,7 @@ def test_rastrigin_is_solved_separable_and_rotated():
 
 
 def test_rotations_of_a_cluster_do_not_crowd_out_its_other_shapes():
-    result = jd.minimize(lennard_jones, bounds=[(-1.5, 1.5)] * 27)
+    result = jd.minimize(lennard_jones, bounds=[(-1.5, 1.5)] * 27, maxfev=200_000)
     assert result.fun == pytest.approx(-24.113360, abs=1e-6)  # Wales and Doye (1997)
     assert len(result.minima) >= 10
     assert np.diff([m.fun for m in result.minima[:10]]).min() > 1e-6
@@ -95,7 +95,7 @@ def test_a_well_across_a_periodic_face_is_one_minimum():
 
 def test_many_dimensions():
     weights = np.linspace(1, 100, 1000)
-    result = jd.minimize(lambda x: jnp.sum(weights * (x - 1) ** 2), x0=np.zeros(1000), maxfev=20_000)
+    result = jd.minimize(lambda x: jnp.sum(weights * (x - 1) ** 2), x0=np.zeros(1000), maxfev=4000)
     np.testing.assert_allclose(result.x, 1, atol=1e-9)
 
 

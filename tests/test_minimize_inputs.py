@@ -229,7 +229,7 @@ def test_a_seed_repeats_and_new_data_does_not_recompile(compilations):
     assert first.nfev != other.nfev
     compilations.clear()
     for seed in range(5):
-        solve("rugged", seed / 10, bounds=[(-3, 3 + seed)] * 2, seed=seed)
+        solve("rugged", seed / 10, bounds=[(-3, 3 + seed)] * 2, seed=seed, callback=lambda r: r.nit > 4)
     assert compilations == []
 
 
@@ -250,6 +250,23 @@ def test_float32_keeps_inside_bounds_that_it_cannot_represent():
     result = jd.minimize(jnp.sum, bounds=[(0.7, 1)], dtype=np.float32, maxfev=50)
     assert result.x.dtype == np.float32
     assert 0.7 <= float(result.x[0]) < 0.7000001
+
+
+def test_search_takes_the_hard_inputs_too_in_one_compilation(compilations):
+    def search(kind, x0, bounds, centre=0.0, unit=1.0, factor=1.0, seed=0):
+        args = (list(KINDS).index(kind), np.zeros(2) + centre, np.zeros(2) + unit, factor, 0.0)
+        return jax.device_get(jd.search(family, x0=x0, bounds=bounds, args=args, budget=150, seed=seed))
+
+    assert search("nan", [0, 0], BOX).fun == math.inf
+    compilations.clear()
+    assert search("root", [-0.5, -0.5], [(-1, 2)] * 2).fun < 2
+    assert search("cone", [0, 0], None).fun == 0
+    assert search("bowl", [1, 1], [(1, 1), (-2, 2)], seed=1).x.tolist()[0] == 1
+    np.testing.assert_allclose(search("ball", [1, 1], BOX).x, 0.5, rtol=1e-4)
+    np.testing.assert_allclose(search("bowl", [1, 1], [(0, None), (-1e300, 1e300)], 3, factor=1e-6).x, 3, rtol=1e-5)
+    centre, box = [3e-19, 7e29], [(1e-20, 1e-18), (1e28, 1e30)]
+    np.testing.assert_allclose(search("bowl", [1e-19, 1e29], box, centre, [1e-19, 1e29]).x, centre, rtol=1e-5)
+    assert compilations == []
 
 
 @given(*[st.lists(st.floats(-1e3, 1e3, allow_subnormal=False), min_size=2, max_size=2)] * 3)

@@ -18,6 +18,10 @@ CLAIMS = {
     "tour": ["run.limited > 0 == run.diverged", "abs(law.probability(lambda x: x < 0) - 0.888) < 1e-3"],
     "cluster": ["abs(result.fun + 72.659782) < 1e-6", "result.minima[1].fun > result.fun + 1"],
     "fitting": ["abs(result.x['frequency'] - 7.3) < 0.05", "np.mean(abs(errors) < 0.1) > 0.99"],
+    "simulator": [
+        "fit.nfev == 500 and np.allclose(fit.x, truth, rtol=0.05) and opt.fun == fit.fun",
+        "np.allclose(ported.x, shift, atol=1e-3)",
+    ],
     "image": [
         "np.std(images['descent'] - clean) > 1.5 * np.std(images['annealing'] - clean)",
         "result.fun < 0.92 * energy(images['descent'], noisy)",

@@ -47,6 +47,7 @@ def minimize(
         maxfev: search for this many evaluations at most; one with its gradient counts once.
         timeout: search for this many seconds, compilation included.
         callback: gets the result so far after each round, and stops the search by returning True.
+            Raising StopIteration does the same.
         progress: whether to show a bar. By default one appears on a terminal or in a notebook after two seconds.
         dtype: float64 or float32, whatever JAX's own setting.
 

@@ -70,7 +70,7 @@ class Portfolio:
         cost = self.cost(self.arms[0].move)
         effort = min(max(_GROWTH * ledger.effort / threads, _FIRST_ROUND), _LONGEST_ROUND)
         effort = min(effort, cost * evaluations / self.arms[0].move.evaluations / 8)
-        effort = max(effort, cost * (3 if ledger.rounds else 30))
+        effort = max(effort, cost * (3 if ledger.rounds else _first_turns(ledger.space.size, threads)))
         tasks: list[tuple[Arm | None, Task]] = []
         for problem in self.problems[:threads]:
             arms = [arm for arm in self.arms if arm.move.evaluations <= evaluations]
@@ -145,6 +145,11 @@ class Portfolio:
                 if arm:
                     arm.value = min(arm.value, searcher.value)
                     arm.credit = min(arm.credit - effort * searcher.local, 0)
+
+
+def _first_turns(size: int, threads: int) -> int:
+    """On one thread there are enough for a whole descent, which may meet the target."""
+    return 30 + (min(size // 8, 300) if threads == 1 else 0)
 
 
 def _work(task: Task, record: float) -> None:

@@ -13,6 +13,7 @@ from jaxdiff.minimizer.objective import Profile
 
 _CPU_BYTES, _ACCELERATOR_BYTES = 2**19, 2**28  # of the widest array in a turn
 _ACCELERATOR_LANES = 32  # times those of a CPU
+_WALKERS, _DESCENT_BYTES = 8, 96  # the second for each coordinate
 _WIDEST_RANKING = 512  # its cost goes with the square
 
 
@@ -26,7 +27,11 @@ def choose_moves(
         most = min(usual * (1 if on_cpu else _ACCELERATOR_LANES), fitting, evaluations / turns)
         return max(least, 2 ** int(math.log2(max(most, 1))))
 
-    hops: list[Move] = [Hops(width(8, 1, 200 + 20 * size))] if profile.is_differentiable else []
+    # On a CPU a few long walkers fill no SIMD lanes, and one alone does, along its own arrays.
+    is_long = on_cpu and _WALKERS * max(profile.widest, _DESCENT_BYTES * size) > _CPU_BYTES
+    hops: list[Move] = (
+        [Hops(1 if is_long else width(_WALKERS, 1, 200 + 20 * size))] if profile.is_differentiable else []
+    )
     covariance = Covariance(min(width(64, 8, 200 + 20 * size), _WIDEST_RANKING))
     refiners = [*hops, covariance]
     if method:

@@ -10,7 +10,7 @@ from jaxdiff._trees import PyTree
 
 
 class Status(enum.IntEnum):
-    """Why a search ended."""
+    """Why a search ended; `RUNNING` if it has not. `Result.message` says the same in words."""
 
     CONVERGED = 0
     TARGET = 1
@@ -39,24 +39,34 @@ _MESSAGES = {
 
 
 class Minimum(NamedTuple):
+    """A local minimum: its point, its value, and how many descents ended there."""
+
     x: PyTree
     fun: float
     hits: int
-    """How many descents ended there."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Result:
+    """What `minimize` returns, and what its callback and `AskTell.result` give on the way.
+
+    Attributes:
+        x: the best point, as NumPy values shaped like `x0` or the bounds.
+        fun: its value; with noise, the mean of fresh readings. inf if nothing finite was found.
+        status: why the search ended.
+        nit: its rounds; the callback runs after each.
+        nfev: its evaluations.
+        njev: how many of those also took the gradient.
+        fun_error: the standard error of `fun`, if the function is noisy.
+    """
+
     x: PyTree
     fun: float
     status: Status
     nit: int
-    """Rounds of the search; the callback runs after each."""
     nfev: int
     njev: int
-    """How many of the evaluations also took the gradient."""
     fun_error: float = 0.0
-    """The standard error of `fun`, if the function is noisy."""
     target: float | None = dataclasses.field(default=None, repr=False)
     list_minima: Callable[[], list[Minimum]] = dataclasses.field(default=list, repr=False)
 
@@ -67,6 +77,7 @@ class Result:
 
     @property
     def message(self) -> str:
+        """Why the search ended, and why it failed if it did."""
         message = _MESSAGES[self.status]
         if not self.fun < float("inf") and self.status != Status.NOTHING_FINITE:
             return f"{message}; {_MESSAGES[Status.NOTHING_FINITE]}"
@@ -74,7 +85,7 @@ class Result:
 
     @functools.cached_property
     def minima(self) -> list[Minimum]:
-        """The distinct minima found, best first."""
+        """The distinct minima found, best first, each with `.x`, `.fun` and `.hits`."""
         return self.list_minima()
 
     @property

@@ -26,9 +26,10 @@ _LEAST_TURNS = 20
 
 
 class Found(NamedTuple):
+    """The lowest point of a `search`, and its value; that is inf if nothing finite was found."""
+
     x: PyTree
     fun: jax.Array
-    """inf if nothing finite was found."""
 
 
 def search(
@@ -37,7 +38,8 @@ def search(
     """The lowest point of `fun(x, *args)` that `budget` evaluations find, with a final descent.
 
     It is pure and works in the caller's precision, so `vmap` over `args`, `x0`, `bounds` or `seed` solves many
-    problems at once. The arguments are those of `minimize`.
+    problems at once. The other arguments are those of `minimize`.
+    It returns `.x` and `.fun`, and has no derivative.
 
     >>> def nearest(centre):
     ...     return search(lambda x: (x - centre) ** 2, bounds=(-1, 1), budget=200).x

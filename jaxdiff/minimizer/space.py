@@ -28,6 +28,7 @@ class Form:
     def unflatten(self, flat: Any) -> PyTree:
         """One point, or many along leading axes."""
         sizes = [math.prod(shape) for shape in self.shapes]
+        parts: Sequence
         if isinstance(flat, np.ndarray):
             parts = [flat[..., end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
         else:  # the derivative of one split is one concatenation, and that of many slices a long sum

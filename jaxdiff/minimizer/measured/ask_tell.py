@@ -18,6 +18,8 @@ from jaxdiff.minimizer.request import check_request
 from jaxdiff.minimizer.result import Minimum, Result, Status
 from jaxdiff.minimizer.space import Form, make_space
 
+_LARGEST = 5000  # coordinates
+
 
 class AskTell:
     """The search of `minimize` for a function that you evaluate yourself. It can be pickled at any moment.
@@ -28,6 +30,12 @@ class AskTell:
         x0, bounds, seed, target, dtype: as in `minimize`.
         noisy: whether readings at one point vary. The mean is then minimised.
         maxfev: the readings that you mean to take, if known. It ends with the answer polished or, with noise, measured.
+
+    >>> opt = AskTell(bounds=[(-5, 5)] * 2, maxfev=30)
+    >>> while not opt.done:
+    ...     opt.tell([np.sum((x - 1) ** 2) for x in opt.ask()])
+    >>> opt.result.x.round(4)
+    array([1., 1.])
     """
 
     __module__ = "jaxdiff"  # the name that pickles hold
@@ -46,6 +54,11 @@ class AskTell:
         request = check_request(float, x0, bounds, (), "auto", seed, target, maxfev, None, None, None, dtype)
         with jax.enable_x64(True):
             space, self._form = make_space(x0, bounds, request.dtype)
+        if space.size > _LARGEST:
+            raise ValueError(
+                f"x has {space.size:,} coordinates, and a search without gradients takes at most {_LARGEST:,}: each "
+                f"of its matrices would need {8 * space.size**2 / 1e9:.2g} GB. Write the function with jax.numpy"
+            )
         with np.errstate(all="ignore"):
             self._chart, region = chart_out(space, np.random.Generator(np.random.PCG64(request.seed)))
         self._strategy = Noisy.over(region, request.target) if _checks.flag("noisy", noisy) else Exact.over(region)
@@ -83,6 +96,11 @@ class AskTell:
     def nfev(self) -> int:
         """The values told so far."""
         return self._strategy.count
+
+    @property
+    def fun(self) -> float:
+        """`result.fun`, which is quicker to read here."""
+        return self._strategy.value
 
     @property
     def nit(self) -> int:

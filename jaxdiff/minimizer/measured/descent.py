@@ -37,7 +37,7 @@ class Descent:
     def propose(self, region: Region, record: float) -> np.ndarray | None:
         """None once it has reached a minimum, or as near as matters to one above the record."""
         if len(self.values) == 1:
-            return self._stencil(region)
+            return region.stencil(self.x, self.radius)
         offsets = self._fit_offsets()
         model = self._fit(offsets)
         if model is None:
@@ -61,7 +61,7 @@ class Descent:
             self.radius *= 0.03 if is_futile else 0.5
         return None
 
-    def update(self, points: np.ndarray, values: np.ndarray) -> None:
+    def update(self, region: Region, points: np.ndarray, values: np.ndarray) -> None:
         best = np.argmin(values)
         if self.promise:
             ratio = (self.value - values[best]) / self.promise
@@ -76,12 +76,6 @@ class Descent:
         if values[best] < self.value:
             self.x, self.value = points[best], float(values[best])
         self.points, self.values = np.vstack([self.points, points]), np.append(self.values, values)
-
-    def _stencil(self, region: Region) -> np.ndarray:
-        """Two more points along each axis, on the same side if a wall is near."""
-        ahead = np.where(self.x + self.radius <= region.upper, self.radius, -2 * self.radius)
-        behind = np.where(self.x - self.radius >= region.lower, -self.radius, 2 * self.radius)
-        return region.clip(self.x + np.vstack([np.diag(ahead), np.diag(behind)]))
 
     def _fit_offsets(self) -> np.ndarray:
         """Keep the nearest points with finite values, and give them in the frame."""
@@ -108,7 +102,7 @@ class Descent:
         shape = shape / (abs(shape).max() or 1)
         kernel += np.outer(shape, shape)
         linear = z / squares[:, None]
-        system = np.block([[kernel, linear], [linear.T, -1e-14 * np.eye(size)]])
+        system = np.vstack([np.hstack([kernel, linear]), np.hstack([linear.T, -1e-14 * np.eye(size)])])
         solution = np.linalg.solve(system, np.append(misfit, np.zeros(size)))
         weights = solution[:-size]
         rescale = 1 + (shape @ weights) / (abs(bends / squares).max() or 1)

@@ -5,12 +5,14 @@ import dataclasses
 import numpy as np
 
 from jaxdiff.minimizer.measured.descent import Descent
+from jaxdiff.minimizer.measured.differences import Differences
 from jaxdiff.minimizer.measured.quadratic import terms
 from jaxdiff.minimizer.measured.region import Region
 from jaxdiff.minimizer.measured.scouts import Clouds, Jumps, Lead, Restarts, Scout, Trend
 from jaxdiff.minimizer.measured.strategy import Strategy
 
-_DESCEND_UP_TO = 200  # dimensions; beyond them a step takes too long to work out
+_MODELS_UP_TO = 100  # dimensions; beyond them a step takes too long to work out
+_TREND_UP_TO = 200
 _FIRST_RADIUS, _SAME_WELL = 0.15, 2e-3
 _LEADER_BONUS, _KEPT_MINIMA = 3, 64
 
@@ -18,7 +20,7 @@ _LEADER_BONUS, _KEPT_MINIMA = 3, 64
 @dataclasses.dataclass
 class Arm:
     scout: Scout
-    descent: Descent | None = None
+    descent: Descent | Differences | None = None
     queue: float = 0.0
     """The arm with the least goes next."""
 
@@ -43,10 +45,10 @@ class Exact(Strategy):
     @classmethod
     def over(cls, region: Region) -> "Exact":
         points, values = np.zeros((0, region.size)), np.zeros(0)
-        arms = [Arm(Clouds(points, values)), Arm(Jumps())]
-        if region.size <= _DESCEND_UP_TO:
+        arms = [Arm(Restarts()), Arm(Clouds(points, values)), Arm(Jumps())]
+        if region.size <= _TREND_UP_TO:
             # The trend needs many points at once, so it lets the others have some first.
-            arms = [Arm(Restarts()), *arms, Arm(Trend(points, values), queue=terms(region.size) / 4)]
+            arms.append(Arm(Trend(points, values), queue=terms(region.size) / 4))
         return cls(region, np.zeros(region.size), arms=arms)
 
     @property
@@ -80,7 +82,7 @@ class Exact(Strategy):
 
     def _polish(self) -> None:
         """Spend the last evaluations on a descent from the best point, unless one has ended there."""
-        if self.region.size > _DESCEND_UP_TO or any(np.array_equal(x, self.x) for x, _, _ in self.minima):
+        if any(np.array_equal(x, self.x) for x, _, _ in self.minima):
             return
         arm = self.arms[self.leader]
         if not any(arm.descent and arm.descent.value <= self.value for arm in self.arms):
@@ -105,7 +107,7 @@ class Exact(Strategy):
         if arm.descent is None:
             self._follow(arm, arm.scout.update(self.region, self.best, points, values))
             return
-        arm.descent.update(points, values)
+        arm.descent.update(self.region, points, values)
         well = self._well_of(arm.descent.x)  # one that enters a known well need not go on
         if well is not None and arm.descent.value >= self.minima[well][1] and arm.descent.radius < 5 * _SAME_WELL:
             self._end_descent(arm)
@@ -119,8 +121,8 @@ class Exact(Strategy):
             self.x, self.value = points[best], float(values[best])
 
     def _follow(self, arm: Arm, lead: Lead | None) -> None:
-        if lead and np.isfinite(lead.value) and self.region.size <= _DESCEND_UP_TO:
-            arm.descent = Descent.at(*lead)
+        if lead and np.isfinite(lead.value):
+            arm.descent = Descent.at(*lead) if self.region.size <= _MODELS_UP_TO else Differences(*lead)
 
     def _end_descent(self, arm: Arm) -> None:
         assert arm.descent is not None

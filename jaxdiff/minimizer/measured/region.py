@@ -29,6 +29,12 @@ class Region:
     def reflect(self, points: np.ndarray) -> np.ndarray:
         return self.clip(2 * self.clip(points) - points)
 
+    def stencil(self, x: np.ndarray, radius: float) -> np.ndarray:
+        """Two points along each axis, on the same side if a wall is near."""
+        ahead = np.where(x + radius <= self.upper, radius, -2 * radius)
+        behind = np.where(x - radius >= self.lower, -radius, 2 * radius)
+        return self.clip(x + np.vstack([np.diag(ahead), np.diag(behind)]))
+
     def distances(self, points: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Along the coordinate in which each differs most from x."""
         offsets = points - x
@@ -36,7 +42,8 @@ class Region:
 
     def is_remote(self, x: np.ndarray) -> bool:
         """Whether x is near the far wall that stands for an open side."""
-        return bool(np.any(abs(x) > np.maximum(np.where(x > 0, self.upper, -self.lower) / 10, 1e20)))
+        is_far = abs(x) > 1e20
+        return bool(is_far.any() and np.any(is_far & (abs(x) > np.where(x > 0, self.upper, -self.lower) / 10)))
 
     def sample(self, count: int) -> np.ndarray:
         """Where a side is open the scale is only a guess, so points are spread from a third of it to a hundredfold."""

@@ -76,17 +76,15 @@ def _loop(request: Request, opt: AskTell, evaluate: Callable[[PyTree], Any], cou
     """None if the search itself says why it ended."""
     began, deadline, is_closing = time.perf_counter(), request.began + request.timeout, False
     with progress_bar(int(request.maxfev) if request.maxfev < math.inf else None, request.progress, "eval") as show:
-        note = ""
         while True:
             rounds = opt.nit
             opt.tell(evaluate(opt.ask(count)))
             is_done, wants_to_stop, now = opt.done, False, time.perf_counter()
-            if opt.nit > rounds or is_done:
-                result = opt.result
-                note, wants_to_stop = f"best {result.fun:.10g}", bool(request.callback and request.callback(result))
-            show(opt.nfev, note)
+            if request.callback and (opt.nit > rounds or is_done):
+                wants_to_stop = request.callback(opt.result)
+            show(opt.nfev, f"best {opt.fun:.10g}")
             if is_done:
-                return Status.TIMEOUT if result.status == Status.MAXFEV and opt.nfev < request.maxfev else None
+                return Status.TIMEOUT if opt.result.status == Status.MAXFEV and opt.nfev < request.maxfev else None
             if wants_to_stop or now >= deadline:
                 return Status.CALLBACK if wants_to_stop else Status.TIMEOUT
             if opt.nit > rounds and not is_closing and deadline - now < _CLOSING_SHARE * request.timeout:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxdiff.minimizer.measured.chart import Chart
 from jaxdiff.minimizer.measured.cloud import Cloud
 from jaxdiff.minimizer.measured.descent import Descent
+from jaxdiff.minimizer.measured.differences import Differences
 from jaxdiff.minimizer.measured.exact import Arm, Exact
 from jaxdiff.minimizer.measured.noisy import Noisy
 from jaxdiff.minimizer.measured.region import Region
@@ -19,7 +20,7 @@ VERSION = 1
 
 _RECORDS = {
     kind.__name__: kind
-    for kind in (Arm, Chart, Cloud, Clouds, Descent, Exact, Jumps, Noisy, Region, Restarts, Survey, Trend)
+    for kind in (Arm, Chart, Cloud, Clouds, Descent, Differences, Exact, Jumps, Noisy, Region, Restarts, Survey, Trend)
 }
 
 
