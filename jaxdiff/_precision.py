@@ -60,24 +60,24 @@ def trace_cleanly(trace: Callable[[], Any], is_known: Callable[[Any], bool] = la
             jaxpr, block.has_forgotten = None, True
             _forget_traces()
     jaxpr = trace() if jaxpr is None else jaxpr
-    block.constants += map(weakref.ref, numpy_constants(jaxpr))
+    block.constants += map(weakref.ref, _numpy_constants(jaxpr))
     return jaxpr
 
 
 def _is_suspect(jaxpr: Any, block: _Block) -> bool:
-    return any(c.dtype.kind in "fiu" and c.dtype.itemsize == block.callers_itemsize for c in numpy_constants(jaxpr))
+    return any(c.dtype.kind in "fiu" and c.dtype.itemsize == block.callers_itemsize for c in _numpy_constants(jaxpr))
 
 
-def numpy_constants(node: Any) -> Iterator[np.ndarray]:
+def _numpy_constants(node: Any) -> Iterator[np.ndarray]:
     """The NumPy arrays among the constants of a traced program, or of any part of one."""
     if isinstance(node, np.ndarray) and node.ndim:
         yield node
     elif isinstance(node, tuple | list):
         for part in node:
-            yield from numpy_constants(part)
+            yield from _numpy_constants(part)
     elif hasattr(node, "eqns"):
         parts = [(list(eqn.params.values()), [getattr(var, "val", None) for var in eqn.invars]) for eqn in node.eqns]
-        yield from numpy_constants((parts, getattr(node, "consts", None)))
+        yield from _numpy_constants((parts, getattr(node, "consts", None)))
 
 
 def _forget_traces() -> None:

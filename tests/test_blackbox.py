@@ -324,9 +324,11 @@ def measure(x, key, shift=0.0):
 
 class TestMeasurements:
     def test_each_reading_has_its_own_key_and_new_args_compile_nothing(self, compilations):
+        data = np.zeros(2)
+        fun = jd.noisy(lambda x, key, shift: measure(x, key, shift) + jnp.sum(x * data))
         for shift in (0.0, 1.0):
             compilations.clear()
-            result = jd.minimize(jd.noisy(measure), bounds=(-4, 4), args=(shift,), maxfev=2000, seed=int(shift))
+            result = jd.minimize(fun, bounds=(-4, 4), args=(shift,), maxfev=2000, seed=int(shift))
             assert result.x == pytest.approx(shift - 2, abs=0.1)
             assert result.fun_error == pytest.approx(0.05, rel=0.25)
         assert compilations == []

@@ -3,21 +3,19 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
-import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 
 from jaxdiff import _checks
 from jaxdiff._indices import check_indices
 from jaxdiff._jaxprs import footprint, full_precision
+from jaxdiff._outlines import outline
 from jaxdiff._precision import trace_cleanly
-from jaxdiff._trees import Sealed, is_traced, pytree, static
+from jaxdiff._trees import Sealed, pytree, static
 from jaxdiff.minimizer.space import Form, Space
 
 
@@ -70,8 +68,8 @@ def trace(fun: Callable, args: tuple, space: Space, form: Form) -> Objective:
         with contextlib.nullcontext() if jax.default_backend() == "cpu" else full_precision():
             return jax.make_jaxpr(functools.partial(value))(point, sealed)  # a new object, which no cache knows
 
-    traced = trace_cleanly(afresh, lambda traced: _profile(_outline(traced.jaxpr)).is_vetted)
-    profile = _profile(_outline(traced.jaxpr))
+    traced = trace_cleanly(afresh, lambda traced: _profile(outline(traced.jaxpr)).is_vetted)
+    profile = _profile(outline(traced.jaxpr))
     if not profile.is_vetted or any(var.aval.dtype in (np.int32, np.int64) for var in traced.jaxpr.constvars):
         check_indices("fun", traced)
     constants, numbers = jax.tree.map(_unknown_to_jax, (list(traced.consts), jax.tree.leaves(sealed)))
@@ -107,49 +105,5 @@ def _study(objective: Objective, point: jax.ShapeDtypeStruct) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _profile(outline: Hashable) -> Profile:
+def _profile(program: Hashable) -> Profile:
     return Profile()
-
-
-@functools.lru_cache(maxsize=4096)
-def _token(outline: Hashable) -> object:
-    """Stands for a long outline, and is quick to compare."""
-    return object()
-
-
-def _outline(jaxpr: Any) -> Hashable:
-    names = {var: number for number, var in enumerate((*jaxpr.constvars, *jaxpr.invars))}
-
-    def name(atom: Any) -> Hashable:
-        return (atom.aval, _digest(atom.val)) if isinstance(atom, core.Literal) else names[atom]
-
-    lines: list[Hashable] = [tuple(var.aval for var in names)]
-    for equation in jaxpr.eqns:
-        # Custom derivatives are new objects in each trace.
-        is_custom = equation.primitive.name in ("custom_jvp_call", "custom_vjp_call")
-        params = [equation.params["call_jaxpr"]] if is_custom else equation.params.values()
-        lines.append((equation.primitive, tuple(map(_describe, params)), tuple(map(name, equation.invars))))
-        names.update({var: len(names) + number for number, var in enumerate(equation.outvars)})
-    return (*lines, tuple(map(name, jaxpr.outvars)))
-
-
-_inner_outlines: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
-
-
-def _describe(param: Any) -> Hashable:
-    if type(param) is tuple:
-        return tuple(map(_describe, param))
-    if not hasattr(param, "eqns"):
-        return param
-    if param not in _inner_outlines:
-        constants = tuple(map(_digest, getattr(param, "consts", ())))
-        _inner_outlines[param] = _token((_outline(getattr(param, "jaxpr", param)), constants))
-    return _inner_outlines[param]
-
-
-def _digest(value: Any) -> Hashable:
-    if is_traced(value):
-        return object()
-    if jnp.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
-    return hashlib.sha256(np.asarray(value).tobytes()).digest()

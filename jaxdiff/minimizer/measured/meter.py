@@ -1,6 +1,5 @@
 """Readings of a JAX measurement, each with its own key."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxdiff._trees import PyTree
+from jaxdiff.ensemble import host
 from jaxdiff.minimizer.objective import Objective, trace
 from jaxdiff.minimizer.request import Request
 from jaxdiff.minimizer.space import make_space
@@ -25,16 +25,21 @@ class Meter:
             return measure(x, Keys.wrap(words), *args)
 
         objective = trace(keyed, (np.zeros(2, np.uint32), *request.args), self.space, self.form)
-        self._objective = jax.device_put(objective)
+        device = host.device_of(request.args)
+        self._data = jax.device_put((objective.constants, objective.args[1:]), device)
+
+        def read(x: jax.Array, words: jax.Array, constants: list, args: list) -> jax.Array:
+            return Objective(constants, [words, *args], objective.program)(x)
+
+        # Kept outside JAX's caches, where the trace would have to be cleared on leaving float64.
+        executables, key = objective.profile.executables, (Meter, device)
+        if key not in executables:
+            executables[key] = jax.jit(read).lower(self.space.start[:, 0], objective.args[0], *self._data).compile()
+        self._read = executables[key]
 
     def read(self, x: np.ndarray) -> float:
         """At one flat point."""
-        return float(_read(self._objective, x, self._random.integers(2**32, size=2, dtype=np.uint32)))
+        return float(self._read(x, self._random.integers(2**32, size=2, dtype=np.uint32), *self._data))
 
     def read_first(self, points: PyTree) -> float:
         return self.read(np.concatenate([leaf[0].ravel() for leaf in jax.tree.leaves(points)]))
-
-
-@jax.jit
-def _read(objective: Objective, x: jax.Array, words: jax.Array) -> jax.Array:
-    return dataclasses.replace(objective, args=[words, *objective.args[1:]])(x)
