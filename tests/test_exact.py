@@ -113,6 +113,17 @@ def test_a_potential_that_closes_over_numpy_data_serves_both_precisions(wrap):
     assert jax.jit(jax.value_and_grad(U))(0.0)[1] == pytest.approx(-2.4)
 
 
+def test_a_global_that_changes_is_seen_and_new_args_do_not_recompile(compilations):
+    def U(x, shift):
+        return bowl(x - centre - shift)
+
+    for centre in (0.5, -1.0):
+        assert exact.gibbs(U, 0.1, BOX, args=(0.1,)).mean() == pytest.approx(centre + 0.1)
+    compilations.clear()
+    assert exact.gibbs(lambda x, shift: U(x, shift), 0.2, BOX, args=(0.3,)).mean() == pytest.approx(-0.7)
+    assert not compilations
+
+
 @given(st.floats(-3, 3), st.floats(0.02, 3), st.floats(1e-3, 1e3))
 def test_a_change_of_units_only_rescales_the_answers(tilt, temperature, unit):
     def answers(unit):
@@ -393,6 +404,9 @@ def test_learning_finds_the_known_optima():
         (lambda: exact.evolve_stepper(quartic, 1.0, [10]), "stepper must follow a gradient"),
         (lambda: exact.learn_mobility(quartic, 1.0, BOX, cap=1), "cap must be greater"),
         (lambda: exact.learn_mobility(quartic, 1.0, BOX, step_size=1e-7), "too short"),
+        (lambda: exact.gibbs(quartic, 1.0, [BOX], cells=2e9), "cells must be at most"),
+        (lambda: exact.evolve(quartic, 1.0, BOX, 1.0, np.arange(1e6)), "GB; ask for fewer times"),
+        (lambda: jax.grad(lambda T: exact.spectral_gap(quartic, T, BOX))(1.0), "temperature is traced"),
         (lambda: jax.jit(lambda: exact.gibbs(quartic, 1.0, BOX).mean())(), "outside jit"),
     ],
 )

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import matplotlib
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from scipy import stats
@@ -90,7 +92,8 @@ def test_flat_and_undefined_landscapes_are_drawn(U, ax):
 
 
 def test_a_named_problem_knows_its_dimension(ax):
-    assert plot.landscape(jd.potentials.ridge, (-10, 10), ax=ax).get_ylim() == (-10, 10)
+    assert plot.landscape(jd.potentials.ridge, (-10, 10), colorbar=False, ax=ax).get_ylim() == (-10, 10)
+    assert ax.figure.axes == [ax]
 
 
 def test_paths_in_one_dimension_run_against_time(run, ax):
@@ -123,9 +126,28 @@ def test_particles_beyond_the_edges_do_not_raise_the_rest(ax):
     np.testing.assert_allclose(ax.patches[0].get_data().values, [1.0, 0.5])
 
 
+@given(
+    st.lists(st.tuples(*[st.integers(-99, 99)] * 2), min_size=1, max_size=50), st.integers(1, 9), st.floats(1e-9, 1e9)
+)
+@settings(max_examples=10)
+def test_every_particle_of_a_small_ensemble_is_in_its_bin(points, bins, unit):
+    points = unit * np.array(points)
+    mesh = plot.histogram(points, bins=bins, ax=Figure().subplots()).collections[0]
+    corners = np.asarray(mesh.get_coordinates())
+    across, up = corners[0, :, 0], corners[:, 0, 1]
+    counts = mesh.get_array().filled(0).T * np.outer(np.diff(across), np.diff(up)) * len(points)
+    assert counts.sum() == pytest.approx(len(points))
+    below = np.cumsum(counts.sum(1)).round()
+    assert all(
+        (points[:, 0] < edge - unit / 1e3).sum() <= n <= (points[:, 0] < edge + unit / 1e3).sum()
+        for edge, n in zip(across[1:], below, strict=True)
+    )
+
+
 def test_a_stray_particle_does_not_set_the_scale(ax):
     plot.histogram(np.append(np.random.default_rng(0).normal(size=5000), 1e9), ax=ax)
     assert ax.patches[0].get_data().edges[-1] < 6
+    assert np.isfinite(plot.histogram([1, 1 + 2e-16], ax=ax).patches[1].get_data().values).all()
 
 
 def test_diverged_particles_are_left_out(run):
@@ -210,6 +232,7 @@ def test_labels_stay_text(run, ax):
         (lambda run, ax: plot.landscape(bowl, jd.reflecting(0, None), ax=ax), "finite limits"),
         (lambda run, ax: plot.landscape(bowl, [(0, 1)] * 3, ax=ax), "one or two coordinates"),
         (lambda run, ax: plot.landscape(lambda x: x[0] * x[1], (0, 1), ax=ax), "give a domain like"),
+        (lambda run, ax: plot.landscape(lambda x: x[0] * x[2], [(0, 1)] * 2, ax=ax), "reads index 2"),
         (lambda run, ax: plot.paths(bowl, np.zeros((4, 2, 3)), ax=ax), "paths must have the axes"),
         (lambda run, ax: plot.paths(bowl, {"a": np.zeros((4, 2))}, ax=ax), "give the leaf"),
         (lambda run, ax: plot.paths(bowl, np.zeros((4, 2)), times=[0, 1], ax=ax), "each of the 4 records"),

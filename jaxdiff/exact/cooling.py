@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxdiff import _laws
 from jaxdiff._laws import Law
-from jaxdiff.exact.sampling import require, scalars, tabulator
+from jaxdiff._tabulate import scalars, tabulator
+from jaxdiff.exact.sampling import require
 from jaxdiff.steppers.euler import Diffusion
 
 _SAMPLES = 2**17  # of a function of time, evenly spaced, and as many again log-spaced

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxdiff._checks import number
+from jaxdiff._tabulate import scalars, tabulator
 from jaxdiff.exact.grid import Grid, probe, refine
-from jaxdiff.exact.sampling import boundary, float64, scalars, tabulator
+from jaxdiff.exact.sampling import boundary, concrete, float64
 
 _PIECES = 8  # of a cell, at whose ends a predicate is tested
 
@@ -84,7 +84,7 @@ def gibbs(U: Callable, temperature: float, domain: Any, *, args: tuple = (), cel
     >>> print(f"{law.mean():.5f} {law.probability(lambda x: x < 0):.5f}")
     -1.48474 0.88775
     """
-    temperature = float(number("temperature", temperature, above=0))
+    temperature = concrete("temperature", temperature, above=0)
 
     def solve(grid: Grid) -> Density:
         return Density.of(grid, np.exp(grid.log_gibbs(temperature)))

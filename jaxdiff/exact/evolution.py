@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from jaxdiff._laws import Law
+from jaxdiff._tabulate import scalars
 from jaxdiff.exact import chain, cooling
 from jaxdiff.exact.density import Density, disagreement
 from jaxdiff.exact.grid import PROBE_CELLS, Grid, centres, probe, refine
-from jaxdiff.exact.sampling import float64, require, scalars
+from jaxdiff.exact.sampling import float64, require
 from jaxdiff.steppers.euler import Diffusion
 from jaxdiff.steppers.metropolis import Metropolis
 
 _TOLERANCE = 3e-4
 _MOST_CELLS = 2**14
+_MOST_BYTES = 2**29  # of the result; comparing two grids takes several times as much
 
 
 @float64
@@ -87,6 +89,8 @@ def _evolve(fine: Grid, plan: cooling.Cooling, x0: Any, cells: int | None, schem
     recorded = np.isin(stops, plan.records)
 
     def solve(grid: Grid) -> Density:
+        if (size := 8 * grid.cells * len(plan.records)) > _MOST_BYTES:
+            raise ValueError(f"the laws on {grid.cells:,} cells would take {size / 1e9:.1f} GB; ask for fewer times")
         masses = chain.integrate(_start(grid, x0), _faces(grid, scheme), plan.temperature_at, stops)
         kept = np.array([mass for mass, wanted in zip(masses, recorded, strict=True) if wanted])
         return Density.of(grid, kept[np.searchsorted(stops[recorded], plan.records)])

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxdiff import _checks
+from jaxdiff._tabulate import Table, scalars
 from jaxdiff.domains import Domain, reflecting
-from jaxdiff.exact.sampling import boundary, require, scalars
+from jaxdiff.exact.sampling import boundary, concrete, require
 from jaxdiff.mobility import Constant, Matrix, Mobility, as_mobility
 from jaxdiff.steppers.protocol import check_args
 
@@ -29,8 +30,8 @@ def centres(lower: float, upper: float, cells: int) -> np.ndarray:
 class Grid:
     """Face i lies between cells i and i + 1. The last one joins the ends, and is closed unless the grid wraps."""
 
-    potential: Callable[[np.ndarray], np.ndarray]
-    mobility: Callable[[np.ndarray], np.ndarray]
+    potential: Table
+    mobility: Table
     lower: float
     upper: float
     wraps: bool
@@ -100,7 +101,7 @@ class Grid:
 
     def place(self, name: str, point: Any) -> float:
         """A user's point, checked against the walls or wrapped."""
-        point = float(_checks.number(name, point))
+        point = concrete(name, point)
         if not (self.wraps or self.lower <= point <= self.upper):
             raise ValueError(f"{name} = {point:g} lies outside the walls at {self.lower:g} and {self.upper:g}")
         return self.wrap(point)
@@ -111,7 +112,7 @@ def _finite(values: np.ndarray, x: np.ndarray) -> np.ndarray:
     return values
 
 
-def _omega(mobility: Mobility, U: Callable, args: tuple) -> Callable[[np.ndarray], np.ndarray]:
+def _omega(mobility: Mobility, U: Callable, args: tuple) -> Table:
     if type(mobility) is Constant:
         return lambda x: np.full(len(x), float(mobility.value))
     return scalars("mobility", _mobility_at, mobility, _checks.function("U", U), args)
@@ -124,8 +125,9 @@ def _mobility_at(x: Any, mobility: Mobility, potential: Callable, args: tuple) -
 
 def probe(U: Callable, domain: Any, args: tuple, mobility: Any = 1.0) -> Grid:
     """Check the arguments that all functions share. The grid is a fine one, to judge others by."""
-    if isinstance(domain, tuple | list | np.ndarray) and len(domain) == 2:
-        domain = reflecting(*domain)
+    if isinstance(domain, tuple | list | np.ndarray):
+        pair = domain[0] if len(domain) == 1 else domain  # bounds as minimize takes them
+        domain = reflecting(*pair) if np.size(pair) == 2 else domain
     if not isinstance(domain, Domain):
         raise TypeError(
             f"domain must be a pair (lower, upper) or come from jd.periodic or jd.reflecting, got {domain!r}"
@@ -169,6 +171,8 @@ def refine(
     """
     if cells is not None:
         cells = _checks.count("cells", cells, at_least=4)
+        if cells > 16 * most:
+            raise ValueError(f"cells must be at most {16 * most:,}, got {cells:,}; narrow the domain instead")
         answer, finer = solve(fine.resized(cells)), solve(fine.resized(2 * cells))
         if not (_sees_all(fine, cells, temperature) and distance(answer, finer) <= _FIXED_TOLERANCE):
             raise ValueError(

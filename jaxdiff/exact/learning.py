@@ -10,7 +10,7 @@ import numpy as np
 from jaxdiff import _checks
 from jaxdiff.exact import objectives
 from jaxdiff.exact.grid import Grid, centres, probe
-from jaxdiff.exact.sampling import float64
+from jaxdiff.exact.sampling import concrete, float64
 from jaxdiff.exact.spectrum import resolved_gap
 from jaxdiff.mobility import Tabulated, tabulated
 
@@ -46,17 +46,17 @@ def learn_mobility(
         args: data for U.
         cells: fix the grid on which the gap is computed.
     """
-    temperature = float(_checks.number("temperature", temperature, above=0))
-    power = float(_checks.number("power", power, above=0))
-    limit = float(np.log(_checks.number("cap", cap, above=1)))
-    smoothing = float(_checks.number("smoothing", smoothing, at_least=0))
+    temperature = concrete("temperature", temperature, above=0)
+    power = concrete("power", power, above=0)
+    limit = float(np.log(concrete("cap", cap, above=1)))
+    smoothing = concrete("smoothing", smoothing, at_least=0)
     steps = _checks.count("steps", steps, at_least=1)
     fine = probe(U, domain, args)
     grid = resolved_gap(fine, temperature, cells, 3e-3)[0]
     if step_size is None:
         ascent = objectives.of_diffusion(grid, temperature)
     else:
-        ascent = objectives.of_metropolis(fine, temperature, float(_checks.number("step_size", step_size, above=0)))
+        ascent = objectives.of_metropolis(fine, temperature, concrete("step_size", step_size, above=0))
     length = _thermal_length(grid, temperature)
     knots = int(np.clip(2 * (grid.upper - grid.lower) / length, min(32, grid.cells), grid.cells))
     table = _Table(grid if step_size is None else fine, knots, temperature)

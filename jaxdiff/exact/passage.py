@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxdiff._checks import number
 from jaxdiff.exact.grid import Grid, centres, probe, refine
-from jaxdiff.exact.sampling import float64
+from jaxdiff.exact.sampling import concrete, float64
 
 
 @float64
@@ -29,7 +28,7 @@ def passage_time(
     >>> round(passage_time(lambda x: x**4 / 4 + x**3 / 3 - x**2, 0.25, (-5, 5), start=1.0, target=-2.0), 3)
     16.435
     """
-    temperature = float(number("temperature", temperature, above=0))
+    temperature = concrete("temperature", temperature, above=0)
     fine = probe(U, domain, args, mobility)
     start, target = fine.place("start", start), fine.place("target", target)
     if start == target:

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdiff._checks import number
 from jaxdiff.exact.grid import Grid, probe, refine
-from jaxdiff.exact.sampling import float64
+from jaxdiff.exact.sampling import concrete, float64
 
 _MOST_SWEEPS = 2000
 _MODERATE = 600  # beside factors up to e to this power, whatever underflows is below round-off
@@ -36,7 +35,7 @@ def spectral_gap(
     >>> round(spectral_gap(lambda x: 3 * x**2 / 2, 1.0, (-5, 5)), 3)
     3.0
     """
-    temperature = float(number("temperature", temperature, above=0))
+    temperature = concrete("temperature", temperature, above=0)
     return float(np.exp(resolved_gap(probe(U, domain, args, mobility), temperature, cells, 3e-5)[1]))
 
 

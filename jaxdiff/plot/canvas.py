@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from jaxdiff import _checks
-from jaxdiff._trees import as_float
+from jaxdiff._tabulate import CHUNK, scalars
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,7 +62,7 @@ def time_axis(ax: Axes, times: np.ndarray, label: str = "time") -> None:
 
 def widened(lower: float, upper: float, margin: float = 0.0) -> tuple[float, float]:
     """An interval with a margin on each side, as a share of its width. A point gets some room too."""
-    room = margin * (upper - lower) if upper > lower else 0.5 * abs(lower) or 0.5
+    room = margin * (upper - lower) if upper - lower > 1e-12 * abs(lower) else 0.5 * abs(lower) or 0.5
     return lower - room, upper + room
 
 
@@ -73,15 +71,10 @@ def grid(*sides: np.ndarray) -> np.ndarray:
     return np.stack(np.meshgrid(*sides), axis=-1)
 
 
-def values_at(name: str, function: Callable, points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def values_at(
+    name: str, function: Callable, points: np.ndarray, shape: tuple[int, ...], args: tuple = ()
+) -> np.ndarray:
     """A function of one point of the given shape, at each of many points. What is not finite comes back as NaN."""
-
-    def one(x: Any) -> jax.Array:
-        return _checks.scalar_result(name, function(x))
-
     flat = points.reshape(-1, *shape)
-    try:
-        values = np.asarray(jax.jit(jax.vmap(one))(as_float(flat)), float)
-    except jax.errors.JAXTypeError:  # written with NumPy, as SciPy's densities are
-        values = np.array([one(x) for x in flat], float)
+    values = scalars(name, function, *args, shape=shape, chunk=min(len(flat), CHUNK))(flat)
     return np.where(np.isfinite(values), values, np.nan).reshape(points.shape[: points.ndim - len(shape)])

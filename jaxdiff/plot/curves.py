@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxdiff import _checks
+from jaxdiff._tabulate import tabulator
 from jaxdiff.ensemble.run import Run
 from jaxdiff.gains import as_gain
 from jaxdiff.observe import Best, Moments, Passage
@@ -65,16 +66,23 @@ def gains(gains: Any, times: Any, *, ax: Axes | None = None) -> Axes:
     named = {canvas.literal(name): as_gain(gain) for name, gain in named.items()}
     ax = canvas.axes(ax)
     for label, gain in named.items():
-        values, bounds = _gain_at(gain, times)
-        _curve(ax, times, values, label, band=bounds, band_label="bounds" if len(named) == 1 else f"{label}: bounds")
+        values, *bounds = tabulator("gain", _with_bounds, gain, chunk=len(times))(times).T
+        _curve(
+            ax,
+            times,
+            values,
+            label,
+            band=bounds or None,
+            band_label="bounds" if len(named) == 1 else f"{label}: bounds",
+        )
     ax.set_ylabel("gain")
     canvas.time_axis(ax, times)
     canvas.legend(ax)
     return ax
 
 
-def _gain_at(gain: Any, times: np.ndarray) -> Any:
-    return jax.device_get(jax.jit(lambda t: (gain(t), gain.bounds(t) if hasattr(gain, "bounds") else None))(times))
+def _with_bounds(t: jax.Array, gain: Any) -> list:
+    return [gain(t), *(gain.bounds(t) if hasattr(gain, "bounds") else ())]
 
 
 def _curve(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TAIL = 1e-3  # the share of particles, or of the exact law, that may lie beyond each end of the picture
+_SAMPLE = 20_000  # particles, which are enough to find those ends
 
 
 def histogram(positions_or_run: Any, exact: Any = None, *, bins: Any = 60, ax: Axes | None = None) -> Axes:
@@ -23,14 +25,14 @@ def histogram(positions_or_run: Any, exact: Any = None, *, bins: Any = 60, ax: A
             that gives the normalised density at one point.
         bins: a number of bins for each coordinate, or their edges.
     """
-    points, shape = _points(positions_or_run)
+    coordinates, shape = _coordinates(positions_or_run)
     if not (exact is None or callable(exact) or _is_table(exact)):
         raise TypeError(f"exact must be a Density from jd.exact or a function of x, got {type(exact).__name__}")
-    if _is_table(exact) and points.shape[1] == 2:
+    if _is_table(exact) and len(coordinates) == 2:
         raise ValueError("a Density has one coordinate but the positions have two; give exact as a function of x")
-    edges = [_edges(bins, coordinate) for coordinate in points.T]
+    edges = [_edges(bins, coordinate) for coordinate in coordinates]
     # Particles beyond the edges count in the total, or the rest would stand above the exact law.
-    share = np.histogramdd(points, edges)[0] / max(len(points), 1)
+    share = _counts(coordinates, edges, are_even=np.ndim(bins) == 0) / max(len(coordinates[0]), 1)
     ax = canvas.axes(ax)
     if len(edges) == 1:
         _draw_line(ax, edges[0], share, exact, shape)
@@ -77,8 +79,8 @@ def _is_table(exact: Any) -> bool:
     return hasattr(exact, "x") and hasattr(exact, "density")
 
 
-def _points(source: Any) -> tuple[np.ndarray, tuple[int, ...]]:
-    """The finite positions, with the axes (particle, coordinate), and the shape of one position."""
+def _coordinates(source: Any) -> tuple[list[np.ndarray], tuple[int, ...]]:
+    """Each coordinate of the finite positions, and the shape of one position."""
     positions = canvas.numbers("the positions", source.positions if isinstance(source, Run) else source)
     shape = positions.shape[1:]
     if positions.ndim == 0 or shape not in ((), (1,), (2,)):
@@ -86,11 +88,24 @@ def _points(source: Any) -> tuple[np.ndarray, tuple[int, ...]]:
             f"the positions must have the axes (particle,) or (particle, 2), got shape {positions.shape}; choose "
             "the coordinates to draw, as in run.positions[:, :2]"
         )
-    points = positions if shape else positions[:, None]
-    kept = np.isfinite(points).all(axis=1)
+    coordinates = list(positions.T) if shape else [positions]
+    kept = np.isfinite(coordinates[0]) & np.isfinite(coordinates[-1])
     if isinstance(source, Run):
         kept &= ~np.asarray(source.state.diverged)
-    return points[kept], shape
+    return coordinates if kept.all() else [coordinate[kept] for coordinate in coordinates], shape
+
+
+def _counts(coordinates: list[np.ndarray], edges: list[np.ndarray], are_even: bool) -> np.ndarray:
+    if not are_even:
+        return np.histogramdd(coordinates, edges)[0]
+    # Several times faster than that search. Each side has one more bin at both ends, for what lies beyond.
+    index: Any = 0
+    shape = [len(side) + 1 for side in edges]
+    for x, side in zip(coordinates, edges, strict=True):
+        width = (side[-1] - side[0]) / (len(side) - 1) * (1 + 1e-12)  # the last edge belongs to the last bin
+        place = (x.clip(side[0] - width / 2, side[-1] + width / 2) - side[0]) / width + 1
+        index = index * (len(side) + 1) + place.astype(np.int32)
+    return np.bincount(index, minlength=math.prod(shape)).reshape(shape)[(slice(1, -1),) * len(edges)]
 
 
 def _edges(bins: Any, coordinate: np.ndarray) -> np.ndarray:
@@ -102,6 +117,7 @@ def _edges(bins: Any, coordinate: np.ndarray) -> np.ndarray:
     if not coordinate.size:
         return np.linspace(0, 1, int(given) + 1)
     # A few particles far away must not squeeze all the others into one bin.
-    first, last = np.quantile(coordinate, [_TAIL, 1 - _TAIL], method="nearest")
+    sample = np.random.default_rng(0).choice(coordinate, _SAMPLE) if len(coordinate) > _SAMPLE else coordinate
+    first, last = np.quantile(sample, [_TAIL, 1 - _TAIL], method="nearest")
     lower, upper = canvas.widened(first, last, margin=0.25)
     return np.linspace(*canvas.widened(max(lower, coordinate.min()), min(upper, coordinate.max())), int(given) + 1)

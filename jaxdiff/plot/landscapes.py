@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _POINTS = {1: 1000, 2: 250}  # along each side of the grid
 _SHADES = 16
-_DOTS: dict[str, Any] = {"marker": "o", "linestyle": "none", "markeredgewidth": 0.6, "zorder": 3}
 
 
 class _Terrain:
@@ -43,7 +42,7 @@ class _Terrain:
     def at(self, points: np.ndarray) -> np.ndarray:
         """The potential at points whose last axis holds the coordinates."""
         points = points.reshape(*points.shape[:-1], *self._shape)
-        return canvas.values_at("U", lambda x: self._potential(x, *self._args), points, self._shape)
+        return canvas.values_at("U", self._potential, points, self._shape, self._args)
 
     def draw(self, ax: Axes) -> Any:
         if self.dimension == 1:
@@ -54,11 +53,12 @@ class _Terrain:
         return _shade(ax, self.sides[0], self.sides[1], self.heights)
 
 
-def landscape(U: Callable, domain: Any, *, args: tuple = (), ax: Axes | None = None) -> Axes:
+def landscape(U: Callable, domain: Any, *, args: tuple = (), colorbar: bool = True, ax: Axes | None = None) -> Axes:
     """The potential over a domain: a curve in 1-D, and in 2-D shaded contours, darker where it is lower.
 
     `domain` is from `jd.periodic` or `jd.reflecting`, a pair `(lower, upper)`, or a list with a pair for each
-    coordinate. Scalar limits mean 1-D, except for the two-dimensional problems of `jd.potentials`.
+    coordinate. Scalar limits mean 1-D, except for the two-dimensional problems of `jd.potentials`. A 2-D picture
+    gets a colour bar unless `colorbar` is False.
     """
     domain = _as_domain(domain)
     if domain is None:
@@ -73,7 +73,7 @@ def landscape(U: Callable, domain: Any, *, args: tuple = (), ax: Axes | None = N
             f"U indexes its input, but the domain's limits have shape {shape}; give a domain like [(-3, 3)] * 2"
         ) from error
     ax = canvas.axes(ax)
-    if (shading := terrain.draw(ax)) is not None:
+    if (shading := terrain.draw(ax)) is not None and colorbar:
         ax.figure.colorbar(shading, ax=ax, label="U", format="%.3g")
     return ax
 
@@ -102,13 +102,17 @@ def paths(
         ax.set(ylabel="x", ylim=side[[0, -1]])
     else:
         terrain.draw(ax)
-    for path in paths.swapaxes(0, 1):
-        points = np.column_stack([clock, path])[:, -2:]
-        crossings = np.flatnonzero((abs(np.diff(path, axis=0)) > terrain.periods / 2).any(axis=1))
-        (line,) = ax.plot(*np.insert(points, crossings + 1, np.nan, axis=0).T, **style)
-        if terrain.dimension == 2 or len(path) == 1:
-            ax.plot(*points[0], color="white", markeredgecolor="black", markersize=5, **_DOTS)
-            ax.plot(*points[-1], color=line.get_color(), markeredgecolor="black", markersize=5, **_DOTS)
+    points = paths if terrain.dimension == 2 else np.stack(np.broadcast_arrays(clock[:, None], paths[..., 0]), axis=-1)
+    curves: Any = points.swapaxes(0, 1)
+    if np.isfinite(terrain.periods).any():
+        crossings = (abs(np.diff(paths, axis=0)) > terrain.periods / 2).any(axis=-1)
+        cuts = [np.flatnonzero(crossed) + 1 for crossed in crossings.T]
+        curves = [np.insert(curve, cut, np.nan, axis=0) for curve, cut in zip(curves, cuts, strict=True)]
+    lines = ax.plot(*(coordinate for curve in curves for coordinate in curve.T), **style)
+    if terrain.dimension == 2 or len(paths) == 1:
+        colors = ["white"] * count + [line.get_color() for line in lines]
+        across, up = np.concatenate(points[[0, -1]]).T
+        ax.scatter(across, up, s=25, c=colors, edgecolors="black", linewidths=0.6, zorder=3)
     return ax
 
 
@@ -134,7 +138,7 @@ def animate(
     ax = canvas.axes(ax)
     terrain.draw(ax)
     size = 6 if paths.shape[1] <= 200 else 3
-    (dots,) = ax.plot([], [], color="C1", markeredgecolor="0.2", markersize=size, alpha=0.8, **_DOTS)
+    (dots,) = ax.plot([], [], "o", color="C1", mec="0.2", mew=0.6, markersize=size, alpha=0.8, zorder=3)
     caption = ax.set_title("", loc="right")
 
     def draw(record: int) -> tuple:

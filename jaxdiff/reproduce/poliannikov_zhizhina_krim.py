@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 
 from jaxdiff import mobility, observe, plot, schedules
@@ -108,10 +109,10 @@ class Figure(Part):
         potential, shares = self.example.potential, self.report(arrays)["ours"]
 
         def dots(x: np.ndarray) -> np.ndarray:
-            return x[:DRAWN].T if potential.shape else np.array([x[:DRAWN], [potential(point) for point in x[:DRAWN]]])
+            return x[:DRAWN].T if potential.shape else np.array([x[:DRAWN], jax.vmap(potential)(x[:DRAWN])])
 
         for method, ax in zip(self.drawn, axes, strict=True):
-            plot.landscape(potential, self.example.box, ax=ax)
+            plot.landscape(potential, self.example.box, colorbar=ax is axes[-1], ax=ax)
             ax.plot(*dots(arrays[f"{method}_early"]), ".", color="C0", markersize=4, label=f"step {EARLY:,}")
             ax.plot(*dots(arrays[method]), "o", color="C1", mec="0.2", mew=0.5, ms=5, label=f"step {STEPS:,}")
             ax.set_title(

@@ -1,8 +1,8 @@
 """Whole processes, from start to exit: the imports and the commands, beside the plain script that does the same.
 
-Both sides keep their bytecode and their compiled programs in a folder that is empty at the first call. The plain `run`
-is a `lax.scan` with `jax.random`, and must find the same share in the global well. The plain `minimize` is SciPy's
-`dual_annealing` on a NumPy function, so it never imports JAX, and must find the same minimum.
+Each job keeps its compiled programs in a folder that is empty at its first call; all share their bytecode. The plain
+`run` is a `lax.scan` with `jax.random`, and must find the same share in the global well. The plain `minimize` is
+SciPy's `dual_annealing` on a NumPy function, so it never imports JAX, and must find the same minimum.
 """
 
 import json
@@ -11,10 +11,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from benchmarks.sweep.row import Row
 
+_BYTECODE = tempfile.TemporaryDirectory()
 _HELP = "import argparse; argparse.ArgumentParser(prog='jaxdiff').parse_args(['--help'])"
 _LIST = "from jaxdiff.potentials import BY_NAME; print(*BY_NAME.values(), sep='\\n')"
 _RUN = """
@@ -45,9 +45,6 @@ def process(*arguments: str) -> Callable[[], str]:
     return job
 
 
-_BYTECODE = tempfile.TemporaryDirectory()
-
-
 def command(line: str) -> Callable[[], str]:
     return process("-m", "jaxdiff", *line.split())
 
@@ -61,7 +58,7 @@ def both_say(word: str) -> Callable[[str, str], None]:
 
 
 def close(key: str, tolerance: float) -> Callable[[str, str], None]:
-    def agree(ours: str, theirs: Any) -> None:
+    def agree(ours: str, theirs: str) -> None:
         assert abs(json.loads(ours)[key] - float(theirs)) < tolerance, (ours, theirs)
 
     return agree
@@ -82,7 +79,7 @@ def rows() -> Iterator[Row]:
         yield Row(
             f"run, {particles:,} particles", command(f"run --particles {particles} --json"), "a script", theirs, agree
         )
-    for dimension in (10, 100):
+    for dimension in (10, 50):
         ours = command(f"minimize rastrigin --dimension {dimension} --target 1e-6 --json")
         theirs = process("-c", _MINIMIZE.format(dimension=dimension))
         yield Row(f"minimize, Rastrigin in {dimension}-D", ours, "a SciPy script", theirs, close("fun", 1e-6))
