@@ -62,7 +62,7 @@ class Descent:
         return None
 
     def update(self, region: Region, points: np.ndarray, values: np.ndarray) -> None:
-        best = np.argmin(values)
+        best = values.argmin()
         if self.promise:
             ratio = (self.value - values[best]) / self.promise
             self.has_failed = not ratio > 0.1
@@ -75,13 +75,13 @@ class Descent:
             self.radius *= 0.7
         if values[best] < self.value:
             self.x, self.value = points[best], float(values[best])
-        self.points, self.values = np.vstack([self.points, points]), np.append(self.values, values)
+        self.points, self.values = np.concatenate([self.points, points]), np.concatenate([self.values, values])
 
     def _fit_offsets(self) -> np.ndarray:
         """Keep the nearest points with finite values, and give them in the frame."""
         size = len(self.x)
         offsets = np.linalg.solve(self.frame, (self.points - self.x).T).T
-        order = np.argsort(np.sum(offsets**2, axis=1))
+        order = np.argsort((offsets**2).sum(axis=1))
         order = order[np.isfinite(self.values[order])]
         order = order[: int(1.2 * terms(size) + 2) if size <= FULL_UP_TO else 4 * size]
         if len(order) == 1:  # twice, so that it does not look like a fresh start
@@ -92,8 +92,8 @@ class Descent:
     def _fit(self, offsets: np.ndarray) -> Quadratic | None:
         """A kernel fit. Its cubic term takes up most of the misfit of far points, and the old curvature may rescale."""
         size, z = len(self.x), offsets / self.radius
-        squares = np.maximum(np.sum(z**2, axis=1), 1e-6)
-        bends = np.sum(offsets @ self.hessian * offsets, axis=1) / 2
+        squares = np.maximum((z**2).sum(axis=1), 1e-6)
+        bends = (offsets @ self.hessian * offsets).sum(axis=1) / 2
         misfit = (self.values - self.value - bends) / squares
         directions = z / np.sqrt(squares)[:, None]
         cosines = directions @ directions.T
@@ -103,7 +103,7 @@ class Descent:
         kernel += np.outer(shape, shape)
         linear = z / squares[:, None]
         system = np.vstack([np.hstack([kernel, linear]), np.hstack([linear.T, -1e-14 * np.eye(size)])])
-        solution = np.linalg.solve(system, np.append(misfit, np.zeros(size)))
+        solution = np.linalg.solve(system, np.concatenate([misfit, np.zeros(size)]))
         weights = solution[:-size]
         rescale = 1 + (shape @ weights) / (abs(bends / squares).max() or 1)
         hessian = rescale * self.hessian + 2 * (directions.T * weights) @ directions / self.radius**2
@@ -128,7 +128,7 @@ class Descent:
     def _probe(self, region: Region, model: Quadratic, offsets: np.ndarray) -> np.ndarray | None:
         """A point in the direction of which the near points tell least, unless they cover all directions."""
         z = offsets / self.radius
-        z = z / np.maximum(np.sum(z**2, axis=1, keepdims=True) / 3**2, 1) ** 1.5
+        z = z / np.maximum((z**2).sum(axis=1, keepdims=True) / 3**2, 1) ** 1.5
         coverage, axes = np.linalg.eigh(z.T @ z)
         if coverage[0] > 0.5:
             return None
@@ -142,4 +142,4 @@ class Descent:
 
     def _variation(self, offsets: np.ndarray) -> float:
         """Of the values within a few radii."""
-        return np.ptp(self.values[np.sum(offsets**2, axis=1) <= (3 * self.radius) ** 2])
+        return np.ptp(self.values[(offsets**2).sum(axis=1) <= (3 * self.radius) ** 2])

@@ -41,5 +41,5 @@ class Meter:
         """At one flat point."""
         return float(self._read(x, self._random.integers(2**32, size=2, dtype=np.uint32), *self._data))
 
-    def read_first(self, points: PyTree) -> float:
-        return self.read(np.concatenate([leaf[0].ravel() for leaf in jax.tree.leaves(points)]))
+    def read_point(self, x: PyTree) -> float:
+        return self.read(np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(x)]))

@@ -22,13 +22,9 @@ class Quadratic(NamedTuple):
 
     def lowest(self, region: Region, reach: float) -> tuple[np.ndarray, np.ndarray]:
         """The point and its z, with |z| ≤ reach. It slides along each wall that it meets."""
-        z, basis, held = np.zeros(region.size), np.eye(region.size), np.zeros(region.size, bool)
-        point = self.centre
-        while not held.all():
-            fixed = z - basis @ (basis.T @ z)
-            room = np.sqrt(max(reach**2 - float(fixed @ fixed), 1e-12 * reach**2))
-            slope = basis.T @ (self.gradient + self.hessian @ fixed)
-            step = fixed + basis @ _within_ball(slope, basis.T @ self.hessian @ basis, room) - z
+        z, held = np.zeros(region.size), np.zeros(region.size, bool)
+        point, step = self.centre, _within_ball(self.gradient, self.hessian, reach)
+        while True:
             move = np.where(held, 0, self.frame @ step)
             walls = np.where(move > 0, region.upper, region.lower)
             shares = np.where(move == 0, np.inf, (walls - point) / move)
@@ -39,8 +35,13 @@ class Quadratic(NamedTuple):
             wall = np.argmax(np.where(shares == shares.min(), pressure, -np.inf))
             z, point = z + shares[wall] * step, point + shares[wall] * move
             point[wall], held[wall] = walls[wall], True
+            if held.all():
+                return region.clip(point), z
             basis = np.linalg.qr(self.frame[held].T, mode="complete")[0][:, held.sum() :]
-        return region.clip(point), z
+            fixed = z - basis @ (basis.T @ z)
+            room = np.sqrt(max(reach**2 - float(fixed @ fixed), 1e-12 * reach**2))
+            slope = basis.T @ (self.gradient + self.hessian @ fixed)
+            step = fixed + basis @ _within_ball(slope, basis.T @ self.hessian @ basis, room) - z
 
 
 def _within_ball(gradient: np.ndarray, hessian: np.ndarray, radius: float) -> np.ndarray:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxdiff._precision import computing_in
 from jaxdiff._progress import progress_bar
@@ -37,14 +36,14 @@ def solve(request: Request, measured: Measured) -> Result:
 
 def _solve_in_jax(request: Request, measured: Measured) -> Result:
     meter = Meter(request, measured.fun)
-    return _search(request, measured, meter.read_first) if request.stepper is None else stepping.solve(request, meter)
+    return _search(request, measured, meter.read_point) if request.stepper is None else stepping.solve(request, meter)
 
 
-def _caller(measured: Measured, args: tuple) -> Callable[[PyTree], np.ndarray]:
-    def call(points: PyTree) -> np.ndarray:
-        count = len(jax.tree.leaves(points)[0])
-        x = points if measured.is_vectorized else jax.tree.map(lambda leaf: leaf[0], points)
-        return as_values("fun must return", measured.fun(x, *args), count)
+def _caller(measured: Measured, args: tuple) -> Callable[[PyTree], Any]:
+    def call(x: PyTree) -> Any:
+        count = len(jax.tree.leaves(x)[0]) if measured.is_vectorized else 1
+        values = as_values("fun must return", measured.fun(x, *args), count)
+        return values if measured.is_vectorized else values[0]
 
     return call
 
@@ -54,7 +53,7 @@ def _search(request: Request, measured: Measured, evaluate: Callable[[PyTree], A
     options = {name: getattr(request, name) for name in ("x0", "bounds", "seed", "target", "dtype")}
     opt = AskTell(noisy=measured.is_noisy, maxfev=maxfev, **options)
     try:
-        status = _loop(request, opt, evaluate, None if measured.is_vectorized else 1)
+        status = _loop(request, opt, evaluate, measured)
     except KeyboardInterrupt:
         if not opt.nfev:
             raise
@@ -72,13 +71,22 @@ def _search(request: Request, measured: Measured, evaluate: Callable[[PyTree], A
     return dataclasses.replace(result, status=status or result.status)
 
 
-def _loop(request: Request, opt: AskTell, evaluate: Callable[[PyTree], Any], count: int | None) -> Status | None:
+def _loop(request: Request, opt: AskTell, evaluate: Callable[[PyTree], Any], measured: Measured) -> Status | None:
     """None if the search itself says why it ended."""
     began, deadline, is_closing = time.perf_counter(), request.began + request.timeout, False
+    target = -math.inf if request.target is None or measured.is_noisy else request.target
     with progress_bar(int(request.maxfev) if request.maxfev < math.inf else None, request.progress, "eval") as show:
+
+        def is_enough(count: int, value: float) -> bool:
+            show(opt.nfev + count, f"best {opt.fun:.10g}")
+            return value <= target or time.perf_counter() >= deadline
+
         while True:
             rounds = opt.nit
-            opt.tell(evaluate(opt.ask(count)))
+            if measured.is_vectorized:
+                opt.tell(evaluate(opt.ask()))
+            else:
+                _one_by_one(opt, evaluate, is_enough)
             is_done, wants_to_stop, now = opt.done, False, time.perf_counter()
             if request.callback and (opt.nit > rounds or is_done):
                 wants_to_stop = request.callback(opt.result)
@@ -91,3 +99,19 @@ def _loop(request: Request, opt: AskTell, evaluate: Callable[[PyTree], Any], cou
                 # What still fits becomes the limit, so that the search ends as it does at one.
                 is_closing = True
                 opt.maxfev = min(opt.maxfev, opt.nfev + 1 + 0.9 * opt.nfev * (deadline - now) / (now - began))
+
+
+def _one_by_one(opt: AskTell, evaluate: Callable[[PyTree], float], is_enough: Callable[[int, float], bool]) -> None:
+    """Evaluate a round's points in turn, and tell the values so far however that ends."""
+    leaves, structure = jax.tree.flatten(opt.ask())
+    values: list[float] = []
+    try:
+        for point in zip(*leaves, strict=True):
+            values.append(evaluate(jax.tree.unflatten(structure, point)))
+            if is_enough(len(values), values[-1]):
+                break
+    finally:
+        if 0 < len(values) < len(leaves[0]):
+            opt.ask(len(values))
+        if values:
+            opt.tell(values)
