@@ -15,7 +15,7 @@ from jaxdiff._trees import is_traced
 
 
 @functools.lru_cache(maxsize=4096)
-def _token(long: Hashable) -> object:
+def token(long: Hashable) -> object:
     """Stands for a long outline, and is quick to compare."""
     return object()
 
@@ -47,7 +47,7 @@ def _describe(param: Any) -> Hashable:
         return param
     if param not in _inner_outlines:
         constants = tuple(map(_digest, getattr(param, "consts", ())))
-        _inner_outlines[param] = _token((outline(getattr(param, "jaxpr", param)), constants))
+        _inner_outlines[param] = token((outline(getattr(param, "jaxpr", param)), constants))
     return _inner_outlines[param]
 
 

@@ -11,10 +11,9 @@ import numpy as np
 
 from jaxdiff import _checks
 from jaxdiff._indices import check_indices
+from jaxdiff._outlines import outline, token
 from jaxdiff._precision import trace_cleanly
 from jaxdiff._trees import Sealed, is_traced
-from jaxdiff.minimizer.objective import _outline as outline
-from jaxdiff.minimizer.objective import _token
 
 CHUNK = 8192  # points in one call, so that a function compiles once for any number of them
 
@@ -39,7 +38,7 @@ def tabulator(
     point = jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
     if traced := trace_cleanly(lambda: _trace(name, sealed, point)):
         check_indices(name, traced)
-        program = _Program(_token(outline(traced.jaxpr)), traced.jaxpr)
+        program = _Program(token(outline(traced.jaxpr)), traced.jaxpr)
 
     def tabulate(points: np.ndarray) -> np.ndarray:
         if traced:
