@@ -1,21 +1,22 @@
-"""Time each stepper through `simulate` beside a hand-written scan of its rule: python -m benchmarks.steppers [name]"""
+"""Each stepper on a 3-D potential, beside a hand-written, vmapped scan of its rule with the same vector width.
 
-import argparse
+A size is particles × steps. Both sides must end at the same mean energy.
+"""
+
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 import jaxdiff as jd
-from benchmarks.timing import check_same_law, first_and_warm
+from benchmarks.sweep.row import Row
+from benchmarks.sweep.systems import System, repeat
 from jaxdiff.ensemble.layout import WIDE_VECTORS
 
 DIMENSION, H, T, K, WIDTH = 3, 0.01, 1.0, 1.0, 0.2
-SIZES = {32: 30_000, 100_000: 200}  # particles: steps
 GAIN = jd.gains.self_annealing(2, 10)
 
 
@@ -126,28 +127,29 @@ PAIRS: dict[str, tuple[Any, Callable]] = {
 }
 
 
-def compare(name: str, particles: int, steps: int) -> list[str]:
-    stepper, by_hand = PAIRS[name]
-    x0 = jnp.full((particles, DIMENSION), -2.0)
-    scan = jax.jit(functools.partial(by_hand, steps=steps), compiler_options=WIDE_VECTORS)
-    runs = scan, lambda x0: jd.simulate(stepper, x0, steps).positions
-    (_, theirs, their_end), (_, ours, our_end) = (first_and_warm(run, x0) for run in runs)
-    check_same_law(name, *(np.asarray(jax.vmap(potential)(end), float) for end in (our_end, their_end)))
-    return [*(f"{particles * steps / seconds / 1e6:.3g}" for seconds in (theirs, ours)), f"**{theirs / ours:.1f}**"]
+def directly(stepper: Any, x0: jax.Array, steps: int) -> jax.Array:
+    return jd.simulate(stepper, x0, steps).positions
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", default="", help="run only the steppers whose name contains this")
-    only = parser.parse_args().only
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}; million particle-steps per second\n")
-    print("| stepper |", " ".join(f"{size:,}: scan | jaxdiff | × |" for size in SIZES))
-    print("|---|" + "--:|" * 3 * len(SIZES))
-    for name in (name for name in PAIRS if only in name):
-        print(
-            "|", " | ".join([name, *(cell for size in SIZES.items() for cell in compare(name, *size))]), "|", flush=True
-        )
+def in_bare_steps(stepper: Any, x0: jax.Array, steps: int) -> jax.Array:
+    def step(key: jax.Array, states: jd.State) -> jd.State:
+        return jax.vmap(stepper.step)(jax.random.split(key, len(x0)), states)
+
+    return repeat(step, jax.vmap(stepper.init)(x0), steps).position
 
 
-if __name__ == "__main__":
-    main()
+def row(name: str, way: str, run: Callable, particles: int, steps: int) -> Row:
+    (stepper, by_hand), x0 = PAIRS[name], jnp.full((particles, DIMENSION), -2.0)
+    compiled = functools.partial(jax.jit, compiler_options=WIDE_VECTORS)
+    ours, theirs = functools.partial(run, stepper, steps=steps), compiled(functools.partial(by_hand, steps=steps))
+    ours = ours if way == "direct" else compiled(ours)
+    label, agree = f"{name}: {way}, {particles:,} × {steps:,}", System(potential, None, H, T).same_law
+    return Row(label, functools.partial(ours, x0), "scan", functools.partial(theirs, x0), agree)
+
+
+def rows() -> Iterator[Row]:
+    for name in PAIRS:
+        yield row(name, "direct", directly, 32, 30_000)
+        yield row(name, "direct", directly, 100_000, 100)
+        yield row(name, "jit", directly, 1_000, 1_000)
+        yield row(name, "bare step", in_bare_steps, 1_000, 1_000)
