@@ -185,6 +185,19 @@ def test_vmapped_steps_with_split_keys_sample_the_law():
     assert states.position.var() == pytest.approx(4 / 3, abs=4 * 4 / 3 * np.sqrt(2 / 50_000))
 
 
+def test_mapped_steps_are_single_steps_and_have_their_derivatives():
+    keys, x = jax.random.split(KEY, 20), np.linspace(-9, 9, 40, dtype=np.float32).reshape(20, 2)
+
+    def moved(depth, key, x):
+        stepper = jd.langevin(lambda x: depth * jnp.sum(x**4) + jnp.sin(x[0] * x[1]), 0.01, 1)
+        return stepper.step(key, stepper.init(x)).position
+
+    mapped = jax.vmap(moved, (None, 0, 0))
+    one_by_one = jax.jit(lambda depth: jax.lax.map(lambda one: moved(depth, *one), (keys, x)))
+    assert_same(mapped(1.0, keys, x), one_by_one(1.0), 1e-4)
+    assert_same(jax.jit(jax.jacrev(mapped))(1.0, keys, x), jax.jacfwd(one_by_one)(1.0), 1e-4)
+
+
 def test_the_count_saturates():
     stepper = jd.simulated_annealing(bowl, 0.1, 2, 10)
     state = stepper.step(KEY, stepper.init(0)._replace(count=jnp.int32(2**31 - 1)))

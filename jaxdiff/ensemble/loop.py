@@ -16,8 +16,8 @@ from jax import lax
 
 from jaxdiff._derivatives import with_derivative_of
 from jaxdiff._jaxprs import full_precision
+from jaxdiff._lanes import over_block
 from jaxdiff.ensemble.fused import FusedSteps
-from jaxdiff.ensemble.lanes import over_block
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, groups_met, quotient, row, with_rows
 from jaxdiff.ensemble.steady import take_steadily

@@ -11,10 +11,10 @@ import numpy as np
 from jax import lax
 
 from jaxdiff import _laws
+from jaxdiff._lanes import over_block
 from jaxdiff._trees import PyTree
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.job import Job, Origin, Particle, start_particle
-from jaxdiff.ensemble.lanes import over_block
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, with_rows
 from jaxdiff.ensemble.loop import take_leg

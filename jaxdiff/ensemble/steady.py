@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxdiff._lanes import over_block
 from jaxdiff._trees import for_all_mapped, select
-from jaxdiff.ensemble.lanes import over_block
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, row
+from jaxdiff.steppers.protocol import Walker
 
 _BATCH_BYTES = 2**24  # of the widest array, over the steps that reverse mode holds at once
 _LEAST_BATCH = 8
@@ -27,7 +29,11 @@ def take_steadily(
     batch = -(-layout.leg // batches)
     spare = max((draw.source.span for draw in kernel.draws.values()), default=1) - 1  # a batch may begin in a group
 
-    def take(advance: Callable, block: Block) -> tuple[Block, Block | None]:
+    def take(rule: Callable) -> tuple[Block, Block | None]:
+        def advance(walker: Walker, *inputs: Any) -> Walker:
+            # Read afresh, so that no derivative passes through where a refused move had landed; it may be NaN there.
+            return rule(kernel.read(walker), *inputs)._replace(reading=None)
+
         def take_batch(block: Block, offsets: jax.Array) -> tuple:
             begin = leg.start + offsets[0]
             packed = mover.draw(particles, begin, batch + spare)
@@ -45,10 +51,10 @@ def take_steadily(
         offsets = jnp.arange(batches * batch, dtype=jnp.int32).reshape(batches, batch)
         end, path = lax.scan(replayed(take_batch) if batches > 1 else take_batch, block, offsets)
         trail = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[layout.every - 1 : layout.leg : layout.every], path)
-        return end._replace(walker=end.walker._replace(reading=None)), trail
+        return end, trail
 
-    carefully = replayed(lambda: take(kernel.advance, block._replace(walker=each(kernel.read)(block.walker))))
+    carefully = replayed(lambda: take(kernel.advance))
     if was_hasty is None:
         return carefully()
-    coasting = replayed(lambda: take(kernel.coast, block))
+    coasting = replayed(lambda: take(kernel.coast))
     return replayed(lambda flag: lax.cond(flag, coasting, carefully))(for_all_mapped(was_hasty))

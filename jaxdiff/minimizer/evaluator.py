@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdiff.ensemble.lanes import over_block
+from jaxdiff._lanes import over_block
 from jaxdiff.minimizer.move import Move, Probe
 from jaxdiff.minimizer.objective import Objective
 from jaxdiff.minimizer.space import Space

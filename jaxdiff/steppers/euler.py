@@ -130,15 +130,13 @@ class Euler(FlatKernel):
         factor = self.rule.factor
         return x + (move if factor is None else jnp.matmul(factor.astype(self.dtype), move, precision="highest"))
 
-    def _euler(self, walker: Walker, noise: dict[str, jax.Array], step: Coefficients) -> Walker:
-        return walker._replace(x=self.fold(self.displaced(walker.x, self.displacement(walker.reading, noise, step))))
+    def coast(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
+        move = self.displacement(walker.reading, noise, coefficients)
+        return walker._replace(x=self.fold(self.displaced(walker.x, move)))
 
     def hasten(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
-        return self.read(self._euler(walker, noise, coefficients))
-
-    def coast(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
-        return self._euler(walker._replace(reading=self.evaluate(walker.x)), noise, coefficients)._replace(reading=None)
+        return self.read(self.coast(walker, noise, coefficients, count))
 
     def advance(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
-        moved = self._euler(walker, noise, coefficients)
+        moved = self.coast(walker, noise, coefficients, count)
         return self.read(move_or_stop(walker, moved, all_finite(moved.x)))

@@ -1,5 +1,6 @@
 """What a stepper is: the public protocol, and the finer one through which our own steppers run fast."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -9,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxdiff import _checks, noise
 from jaxdiff._indices import check_indices
+from jaxdiff._lanes import in_lanes_under_vmap
 from jaxdiff._laws import Law
 from jaxdiff._trees import PyTree, Sealed, as_position, pytree, select
 from jaxdiff.domains import Domain
@@ -92,7 +94,7 @@ class Kernel:
         raise NotImplementedError
 
     def coast(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
-        """The move of a step that `hasten` is known to get through. It neither needs nor gives a reading."""
+        """The move of a step that `hasten` is known to get through. It leaves the reading behind."""
         raise NotImplementedError
 
     def is_calm(self, walker: Walker, coefficients: Any, count: jax.Array) -> jax.Array:
@@ -189,18 +191,19 @@ def _step(sealed: Sealed, seed: jax.Array, state: State) -> State:
     rule, args = sealed.content
     kernel, count = rule.kernel(state.position, args), state.count
     walker, recall = kernel.pack(state), state.recall
-    # Stored, since XLA would hash again in each kernel that reads the noise.
-    numbers = lax.optimization_barrier({name: draw.once(seed, 0, count) for name, draw in kernel.draws.items()})
 
-    def advance(walker: Walker) -> Walker:
-        return kernel.advance(walker, numbers, kernel.coefficients(count), count)
+    def advance(read: Callable[[Walker], Walker]) -> Walker:
+        # Stored, since XLA would hash again in each kernel that reads the noise.
+        numbers = lax.optimization_barrier({name: draw.once(seed, 0, count) for name, draw in kernel.draws.items()})
+        return kernel.advance(read(walker), numbers, kernel.coefficients(count), count)
 
-    check_indices("a function given to the stepper", jax.make_jaxpr(lambda: advance(kernel.read(walker)))())
+    check_indices("a function given to the stepper", jax.make_jaxpr(lambda: advance(kernel.read))())
     if recall and args is None and (recaller := Recaller(kernel.sense, walker.x)).can_use(recall):
-        walker = advance(walker._replace(reading=recaller.read(recall, walker.x)))
+        reading = recaller.read(recall, walker.x)
+        walker = in_lanes_under_vmap(lambda: advance(lambda walker: walker._replace(reading=reading)), kernel.size)
         recall = recaller.keep(recall, walker.x, walker.reading)
     else:
-        walker = advance(kernel.read(walker))
+        walker = in_lanes_under_vmap(lambda: advance(kernel.read)._replace(reading=None), kernel.size)
     return kernel.unpack(walker, count + (count < _checks.MAX_COUNT))._replace(recall=recall)
 
 

@@ -15,11 +15,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jax.extend import core
+from jax.interpreters import partial_eval
 
+from jaxdiff import _vector_math
+from jaxdiff._derivatives import with_derivative_of
 from jaxdiff._jaxprs import CALLS, MOVES, REDUCTIONS, bind
 from jaxdiff._trees import PyTree
-from jaxdiff.ensemble import vector_math
 from jaxdiff.noise import Keys
 
 # XLA's reductions and matrix products are library calls that cost more than they save over so few terms.
@@ -66,6 +69,30 @@ def map_lanes(function: Callable, differentiable: bool = False) -> Callable:
         return jax.tree.unflatten(jax.tree.structure(shapes), [out.spread(out.shape, lanes) for out in results])
 
     return mapped
+
+
+def in_lanes_under_vmap(function: Callable[[], PyTree], coordinates: int) -> PyTree:
+    """function(). If the caller maps over what it closes over, a CPU evaluates it as `map_lanes` would."""
+    if jax.default_backend() != "cpu":
+        return function()
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)()
+    jaxpr = partial_eval.convert_constvars_jaxpr(traced.jaxpr)
+
+    def plainly(*inputs: Any) -> list:
+        return jax.core.eval_jaxpr(jaxpr, (), *inputs)
+
+    def in_lanes(lanes: int, are_mapped: list[bool], *inputs: Any) -> tuple[list, list]:
+        if lanes < np.clip(coordinates // 4, 16, 128):  # the coordinates fill the vectors better
+            results = jax.vmap(plainly, [0 if m else None for m in are_mapped])(*inputs)
+            return results, [True] * len(results)
+        operands = [Operand(jnp.moveaxis(x, 0, -1) if m else x, m) for x, m in zip(inputs, are_mapped, strict=True)]
+        results = _evaluate(jaxpr, operands, lanes, differentiable=False)
+        return [jnp.moveaxis(out.spread(out.shape, lanes), -1, 0) for out in results], [True] * len(results)
+
+    quickly = custom_vmap(plainly)
+    quickly.def_vmap(in_lanes)
+    results = with_derivative_of(lambda: (quickly(*traced.consts), None), lambda _: plainly(*traced.consts))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def _evaluate(traced: Any, inputs: Sequence[Operand], lanes: int, differentiable: bool) -> list[Operand]:
@@ -240,7 +267,7 @@ def _hash_counts(equation: Any, keys: Operand) -> tuple[jax.Array, jax.Array] | 
         return None
     words = jnp.expand_dims(jax.random.key_data(keys.array), range(axes, axes + len(shape)))
     counter = jnp.arange(math.prod(shape), dtype=np.uint32).reshape(*shape, 1)
-    return vector_math.threefry((_store(words[..., 0]), _store(words[..., 1])), counter)
+    return _vector_math.threefry((_store(words[..., 0]), _store(words[..., 1])), counter)
 
 
 def _random_bits(equation: Any, lanes: int, keys: Operand) -> Any:
@@ -266,7 +293,7 @@ def _vectorised(function: Callable, equation: Any, lanes: int, x: Operand) -> ja
 
 def _power(equation: Any, lanes: int, x: Operand, exponent: Operand) -> jax.Array:
     if _is_constant(exponent.array) and _is_plain_float(x) and abs(exponent.array) <= 64:
-        return vector_math.power(x.array, float(exponent.array))
+        return _vector_math.power(x.array, float(exponent.array))
     return _elementwise(equation, lanes, x, exponent)
 
 
@@ -293,6 +320,6 @@ _RULES: dict[str, Callable] = {
     "random_bits": _random_bits,
     "random_split": _random_split,
     "pow": _power,
-    "sin": functools.partial(_vectorised, vector_math.sin),
-    "cos": functools.partial(_vectorised, vector_math.cos),
+    "sin": functools.partial(_vectorised, _vector_math.sin),
+    "cos": functools.partial(_vectorised, _vector_math.cos),
 }
