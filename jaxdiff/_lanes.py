@@ -17,7 +17,6 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.extend import core
-from jax.interpreters import partial_eval
 
 from jaxdiff import _vector_math
 from jaxdiff._derivatives import with_derivative_of
@@ -76,18 +75,22 @@ def in_lanes_under_vmap(function: Callable[[], PyTree], coordinates: int) -> PyT
     if jax.default_backend() != "cpu":
         return function()
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
-    jaxpr = partial_eval.convert_constvars_jaxpr(traced.jaxpr)
 
     def plainly(*inputs: Any) -> list:
-        return jax.core.eval_jaxpr(jaxpr, (), *inputs)
+        return jax.core.eval_jaxpr(traced.jaxpr, inputs)
 
     def in_lanes(lanes: int, are_mapped: list[bool], *inputs: Any) -> tuple[list, list]:
+        mapped = {i: x for i, x in enumerate(inputs) if are_mapped[i]}
+
+        def one(own: dict) -> list:
+            return plainly(*(own.get(i, x) for i, x in enumerate(inputs)))
+
         if lanes < np.clip(coordinates // 4, 16, 128):  # the coordinates fill the vectors better
-            results = jax.vmap(plainly, [0 if m else None for m in are_mapped])(*inputs)
-            return results, [True] * len(results)
-        operands = [Operand(jnp.moveaxis(x, 0, -1) if m else x, m) for x, m in zip(inputs, are_mapped, strict=True)]
-        results = _evaluate(jaxpr, operands, lanes, differentiable=False)
-        return [jnp.moveaxis(out.spread(out.shape, lanes), -1, 0) for out in results], [True] * len(results)
+            results = jax.vmap(one)(mapped)
+        else:
+            results = map_lanes(one)({i: jnp.moveaxis(x, 0, -1) for i, x in mapped.items()})
+            results = [jnp.moveaxis(result, -1, 0) for result in results]
+        return results, [True] * len(results)
 
     quickly = custom_vmap(plainly)
     quickly.def_vmap(in_lanes)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxdiff import _vector_math
 from jaxdiff._lanes import map_lanes
 from tests.oracles import assert_same
 
