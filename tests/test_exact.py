@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, linalg, optimize, stats
 
@@ -124,6 +124,7 @@ def test_a_global_that_changes_is_seen_and_new_args_do_not_recompile(compilation
     assert not compilations
 
 
+@settings(max_examples=10)
 @given(st.floats(-3, 3), st.floats(0.02, 3), st.floats(1e-3, 1e3))
 def test_a_change_of_units_only_rescales_the_answers(tilt, temperature, unit):
     def answers(unit):

@@ -1,5 +1,6 @@
 """The optax forms, against the steppers, theory and unguarded runs."""
 
+import functools
 import io
 
 import jax
@@ -23,7 +24,7 @@ def omega(x):
     return 1 + jnp.tanh(bowl(x))
 
 
-def descend(tx, x, steps, gradient=lambda x, i: x, state=None, located=True, loss=None, **extra):
+def descend(tx, x, steps, gradient=lambda x, i: x, located=True, loss=None, **extra):
     """The path and the last state. `gradient` and `loss` get the point and the step."""
 
     def step(carry, i):
@@ -33,7 +34,7 @@ def descend(tx, x, steps, gradient=lambda x, i: x, state=None, located=True, los
         return (x, state), x
 
     x = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), x)
-    (_, state), path = jax.lax.scan(step, (x, tx.init(x) if state is None else state), jnp.arange(steps))
+    (_, state), path = jax.lax.scan(step, (x, tx.init(x)), jnp.arange(steps))
     return path, state
 
 
@@ -69,7 +70,7 @@ METHODS = {
 def test_the_path_is_the_steppers(method):
     name, settings, options = METHODS[method]
     settings = settings()
-    stepper = getattr(jd, name)(bowl, *settings, **options)
+    stepper = getattr(jd, name)(bowl, *settings, **options | {"guard": False})  # its steps are stable
 
     def step(state, _):
         state = stepper.step(jax.random.key(7), state)
@@ -90,14 +91,18 @@ def test_stable_steps_are_eulers_in_the_parameters_precision(x64):
 
 
 @pytest.mark.parametrize(
-    ("rate", "metropolis", "variance"), [(0.01, False, 1), (0.001, False, 1), (0.5, False, 4 / 3), (0.5, True, 1)]
+    ("rates", "metropolis", "steps", "variances"),
+    [([0.01, 0.001, 0.5], False, 3000, [1, 1, 4 / 3]), ([0.5], True, 40, 1)],
 )
-def test_the_variance_in_a_bowl(rate, metropolis, variance):
-    def last(seed):
-        tx = optim.langevin(rate, 1.0, seed=seed, metropolis=metropolis)
-        return descend(tx, 0.0, max(int(3 / rate), 40), value_fn=bowl)[0][-1]
+def test_the_variance_in_a_bowl(rates, metropolis, steps, variances):
+    def last(rate):
+        tx = optim.langevin(rate, 1.0, metropolis=metropolis)
+        if metropolis:  # a test judges all coordinates together, so each needs a run of its own
+            return jax.vmap(lambda key: descend(tx, 0.0, steps, value_fn=bowl, key=key)[0][-1])(jnp.arange(3000))
+        return descend(tx, jnp.zeros(3000), steps)[0][-1]
 
-    assert over_seeds(last, 3000).var() == pytest.approx(variance, rel=4 * np.sqrt(2 / 3000))
+    samples = jax.jit(lambda rates: jax.lax.map(last, rates))(jnp.array(rates))
+    np.testing.assert_allclose(np.var(samples, axis=1), variances, rtol=4 * np.sqrt(2 / 3000))
 
 
 def test_noise_is_independent_across_keys_leaves_and_steps():
@@ -185,7 +190,7 @@ def test_a_throw_from_a_cliff_is_taken_back():
 
 def test_a_long_tree_gets_the_steppers_noise_with_or_without_a_key():
     x = {"a": np.zeros((101, 201), np.float32), "b": np.zeros(6, np.float32)}
-    tx, stepper = optim.langevin(0.1, 1.0, seed=1), jd.langevin(lambda x: 0.0, 0.1, 1.0)
+    tx, stepper = optim.langevin(0.1, 1.0, seed=1), jd.langevin(lambda x: 0.0, 0.1, 1.0, guard=False)
     state, start = tx.init(x), stepper.init(x)
     for count, key in enumerate([None, None, jax.random.key(2), None, None, jax.random.key(2), None]):
         updates, state = tx.update(x, state, key=key)
@@ -193,7 +198,8 @@ def test_a_long_tree_gets_the_steppers_noise_with_or_without_a_key():
 
 
 def test_a_schedule_that_turns_negative_does_not_freeze_the_parameters():
-    assert np.isnan(descend(optim.langevin(0.1, lambda count: 5.0 - count), 1.0, 10)[0][-1])
+    tx = optim.langevin(0.1, lambda count: 5.0 - count)
+    assert np.isnan(tx.update(1.0, tx.init(1.0)._replace(count=jnp.int32(6)))[0])
 
 
 NOISES = {
@@ -203,19 +209,20 @@ NOISES = {
 }
 
 
-@pytest.mark.parametrize("kind", NOISES)
-def test_gradient_noise_is_not_taken_for_instability(kind):
-    def run(seed):
+def test_gradient_noise_is_not_taken_for_instability():
+    @jax.jit
+    @functools.partial(jax.vmap, in_axes=(0, None))
+    def run(seed, kind):
         def gradient(x, i):
-            return x + NOISES[kind](key_at(seed, i))
+            return x + jax.lax.switch(kind, list(NOISES.values()), key_at(seed, i))
 
-        return [
-            descend(optim.langevin(0.01, 1e-6, guard=guard), 0.0, 3000, gradient)[0][2000:] for guard in (True, False)
-        ]
+        optimisers = [optim.langevin(0.01, 1e-6, guard=guard) for guard in (True, False)]
+        return [descend(tx, 0.0, 3000, gradient)[0][2000:] for tx in optimisers]
 
-    guarded, plain = over_seeds(run, 100)
-    assert np.mean(abs(guarded - plain) < 0.01) > 0.98
-    assert abs(guarded.mean() - plain.mean()) < 0.02 * plain.std()
+    for kind, name in enumerate(NOISES):
+        guarded, plain = jax.device_get(run(np.arange(100), kind))
+        assert np.mean(abs(guarded - plain) < 0.01) > 0.98, name
+        assert abs(guarded.mean() - plain.mean()) < 0.02 * plain.std(), name
 
 
 def test_a_loss_that_changes_is_followed():
@@ -265,12 +272,12 @@ def test_unstable_minibatch_steps_stay_bounded():
 def test_in_a_chain():
     chained = optax.chain(optax.add_decayed_weights(0.5), optim.langevin(0.1, 1.0, seed=1))
     path = descend(chained, 1.0, 20, key=jax.random.key(2))[0]
-    assert_close(path, descend(optim.langevin(0.1, 1.0, seed=2), 1.0, 20, lambda x, i: 1.5 * x)[0])
+    assert_close(path, descend(optim.langevin(0.1, 1.0, seed=2, guard=False), 1.0, 20, lambda x, i: 1.5 * x)[0])
 
 
 def test_in_multi_steps():
     path = descend(optax.MultiSteps(optim.langevin(0.1, 1.0), 3), 1.0, 30, lambda x, i: x + i % 3 - 1)[0]
-    assert_close(path[2::3], descend(optim.langevin(0.1, 1.0), 1.0, 10)[0])
+    assert_close(path[2::3], descend(optim.langevin(0.1, 1.0, guard=False), 1.0, 10)[0])
 
 
 @pytest.mark.parametrize(
@@ -284,24 +291,30 @@ def test_in_multi_steps():
 )
 def test_in_inject_hyperparams(make, settings, static):
     injected = optax.inject_hyperparams(make, static_args=static)(*settings, seed=5)
-    paths = [descend(tx, 1.0, 10, value_fn=bowl)[0] for tx in (injected, make(*settings, seed=5))]
+    paths = [descend(tx, 1.0, 10, value_fn=bowl)[0] for tx in (injected, make(*settings, seed=5, guard=False))]
     assert_close(*paths)
 
 
 def test_a_saved_state_resumes():
-    tx = optim.langevin(2.5, 1.0, seed=jax.random.key(4))
-    path, state = descend(tx, jnp.ones(2), 37)
+    def advance(x, state, steps):
+        for _ in range(steps):
+            updates, state = tx.update(x, state, x)
+            x = x + updates
+        return x, state
+
+    tx, start = optim.langevin(2.5, 1.0, seed=jax.random.key(4)), jnp.ones(2)
+    x, state = advance(start, tx.init(start), 37)
     leaves, structure = jax.tree.flatten(state)
     np.savez(file := io.BytesIO(), *leaves)
     file.seek(0)
     state = structure.unflatten(list(np.load(file).values()))
     assert state.limited
-    assert_close(descend(tx, path[-1], 63, state=state)[0], descend(tx, jnp.ones(2), 100)[0][37:])
+    assert_close(advance(x, state, 63), advance(start, tx.init(start), 100))
 
 
 def test_new_numbers_do_not_recompile(compilations):
     def once(seed):
-        tx, x = optim.langevin(0.1 + seed / 100, seed, seed=seed), np.ones(7, np.float32)
+        tx, x = optim.langevin(0.1 + seed / 100, seed, seed=seed), np.ones(2, np.float32)
         tx.update(x, tx.update(x, tx.init(x), x)[1], x)
 
     once(0)
