@@ -1,4 +1,4 @@
-"""Observables: what `simulate` records about the ensemble. Diverged particles are left out of every statistic."""
+"""Observables: what `simulate` records about the ensemble. A particle is left out once it has diverged."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -65,9 +65,11 @@ class Watcher(Observable):
     """An observable that looks at every step and keeps a note for each particle. `summarize` gets the notes."""
 
     def start(self, x: PyTree, time: jax.Array) -> PyTree:
+        """The note of a particle that is at x when the call begins."""
         raise NotImplementedError
 
     def watch(self, note: PyTree, x: PyTree, time: jax.Array) -> PyTree:
+        """Its note after a step to x."""
         raise NotImplementedError
 
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from jaxdiff._trees import as_float
 
+__all__ = ["Potential", "ackley", "lennard_jones", "quartic", "rastrigin", "ridge", "ripple", "rosenbrock"]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Potential:

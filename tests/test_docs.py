@@ -1,4 +1,5 @@
 import re
+import runpy
 import sys
 import types
 from pathlib import Path
@@ -28,3 +29,8 @@ def test_snippets_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_api_reference_is_up_to_date():
+    script = runpy.run_path(ROOT / "docs" / "api.py")
+    assert script["PAGE"].read_text(encoding="utf-8") == script["reference"](), "run python docs/api.py"

@@ -24,9 +24,11 @@ class Stepper(Protocol):
     If it has a `step_size` (a number or a schedule), that sets `run.times`; otherwise a step lasts one unit of time.
     """
 
-    def init(self, x: PyTree) -> Any: ...
+    def init(self, x: PyTree) -> Any:
+        """The state of a particle at x."""
 
-    def step(self, key: jax.Array, state: Any, args: tuple | None = None) -> Any: ...
+    def step(self, key: jax.Array, state: Any, args: tuple | None = None) -> Any:
+        """Its state one step later. `args`, if given, is the data for this step."""
 
 
 class State(NamedTuple):
