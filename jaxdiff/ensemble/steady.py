@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdiff._lanes import over_block
-from jaxdiff._trees import for_all_mapped, select
+from jaxdiff._trees import for_all_mapped, nbytes, select
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, row
 from jaxdiff.steppers.protocol import Walker
 
-_BATCH_BYTES = 2**24  # of the widest array, over the steps that reverse mode holds at once
+_BATCH_BYTES = 2**25  # of the block, over the steps that reverse mode holds at once
 _LEAST_BATCH = 8
 
 replayed = functools.partial(jax.checkpoint, prevent_cse=False)
@@ -25,7 +25,7 @@ def take_steadily(
 ) -> tuple[Block, Block | None]:
     """The block after the leg, and its trail. The guard is left out if the leg has been taken without it."""
     kernel, each = mover.kernel, functools.partial(over_block, on_cpu=layout.on_cpu, differentiable=True)
-    batches = -(-layout.leg // max(_BATCH_BYTES // (layout.lanes * layout.widest), _LEAST_BATCH))
+    batches = -(-layout.leg // max(_BATCH_BYTES // nbytes(block), _LEAST_BATCH))
     batch = -(-layout.leg // batches)
     spare = max((draw.source.span for draw in kernel.draws.values()), default=1) - 1  # a batch may begin in a group
 

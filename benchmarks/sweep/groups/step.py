@@ -9,6 +9,8 @@ from typing import Any
 
 import blackjax
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 import jaxdiff as jd
@@ -50,6 +52,24 @@ def row(name: str, system: System, particles: int, steps: int, **options: Any) -
     return Row(f"{name}, {particles:,} × {steps:,}", ours, "blackjax", theirs, system.same_law)
 
 
+def on_minibatches(name: str, steps: int, **options: Any) -> Row:
+    data = jnp.asarray(np.random.default_rng(0).normal(0.2, 1, (50, 128, 20)), np.float32)
+
+    def loss(x: jax.Array, batch: jax.Array) -> jax.Array:
+        return jnp.mean(jax.nn.softplus(batch @ x)) + x @ x
+
+    def batch_of(key: jax.Array) -> jax.Array:
+        return data[jax.random.key_data(key)[0] % len(data)]
+
+    system = System(lambda x: loss(x, data), np.zeros(20), 0.02, 0.1)
+    stepper = jd.langevin(loss, *system[2:], **options)
+    sgld = blackjax.sgld(jax.grad(lambda x, batch: -loss(x, batch)))
+    ours = stepper.init, lambda key, state: stepper.step(key, state, (batch_of(key),)), lambda state: state.position
+    theirs = lambda x: x, lambda key, x: sgld.step(key, x, batch_of(key), *system[2:]), lambda x: x
+    ours, theirs = (chain(*parts, system, 1, steps) for parts in (ours, theirs))
+    return Row(f"{name}: regression on minibatches, 1 × {steps:,}", ours, "blackjax", theirs, system.same_law)
+
+
 def rows() -> Iterator[Row]:
     for method, options in {"Langevin": {}, "unguarded": {"guard": False}, "MALA": {"metropolis": True}}.items():
         yield row(f"{method}: 1-D well", WELL, 1, 50_000, **options)
@@ -59,3 +79,5 @@ def rows() -> Iterator[Row]:
         yield row(f"{method}: 20 spheres", SPHERES, 1, 4_000, **options)
         yield row(f"{method}: 20 spheres", SPHERES, 100, 100, **options)
         yield row(f"{method}: network as a pytree", NETWORK, 1, 4_000, **options)
+    yield on_minibatches("Langevin", 4_000)
+    yield on_minibatches("unguarded", 4_000, guard=False)
