@@ -16,7 +16,7 @@ _FRACTIONS = np.minimum(np.arange(1, 5)[:, None] / _SUBSTEPS, 1)  # of a step, a
 _ORDER_4, _ORDER_3 = np.array([64, -81, 24, -1]) / 6, np.array([8, -9, 2, 0])
 _TOLERANCE = 3e-6  # of cumulative probability in one step
 _BLOCK = 64
-_CAPACITY = 2048  # shorter grids are padded to this, so that they share one compilation
+CAPACITY = 2048  # shorter grids are padded to this, so that they share one compilation
 
 
 class Faces(NamedTuple):
@@ -94,7 +94,7 @@ def _try_step(mass: jax.Array, faces: Faces, cells: Any, length: Any, temperatur
 
 def integrate(mass: np.ndarray, faces: Faces, temperature_at: Callable, stops: np.ndarray) -> Iterator[np.ndarray]:
     """The cells' masses at each of the increasing times, by extrapolated implicit Euler steps of adaptive length."""
-    cells, capacity = len(mass), _CAPACITY
+    cells, capacity = len(mass), CAPACITY
     while capacity < cells:
         capacity *= 2
     padding = np.zeros(capacity - cells)

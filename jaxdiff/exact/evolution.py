@@ -101,7 +101,7 @@ def _evolve(fine: Grid, plan: cooling.Cooling, x0: Any, cells: int | None, schem
         return errors.max(where=plan.records > 0, initial=0)
 
     coolest = max(plan.temperature.min(), 0.05 * plan.temperature.max())
-    return refine(fine, coolest, cells, solve, distance, _TOLERANCE, most=_MOST_CELLS)
+    return refine(fine, coolest, cells, solve, distance, _TOLERANCE, chain.CAPACITY // 2, _MOST_CELLS)
 
 
 def _misplaced(coarse: Density, fine: Density) -> np.ndarray:

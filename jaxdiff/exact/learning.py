@@ -52,7 +52,7 @@ def learn_mobility(
     smoothing = concrete("smoothing", smoothing, at_least=0)
     steps = _checks.count("steps", steps, at_least=1)
     fine = probe(U, domain, args)
-    grid = resolved_gap(fine, temperature, cells, 3e-3)[0]
+    grid = resolved_gap(fine, temperature, cells, 3e-3, fewest=256)[0]
     if step_size is None:
         ascent = objectives.of_diffusion(grid, temperature)
     else:

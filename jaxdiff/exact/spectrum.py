@@ -36,10 +36,12 @@ def spectral_gap(
     3.0
     """
     temperature = concrete("temperature", temperature, above=0)
-    return float(np.exp(resolved_gap(probe(U, domain, args, mobility), temperature, cells, 3e-5)[1]))
+    return float(np.exp(resolved_gap(probe(U, domain, args, mobility), temperature, cells, 3e-5, fewest=1024)[1]))
 
 
-def resolved_gap(fine: Grid, temperature: float, cells: int | None, tolerance: float) -> tuple[Grid, float]:
+def resolved_gap(
+    fine: Grid, temperature: float, cells: int | None, tolerance: float, fewest: int
+) -> tuple[Grid, float]:
     """A grid that is fine enough, and the logarithm of the gap on it."""
 
     shapes = None
@@ -50,7 +52,7 @@ def resolved_gap(fine: Grid, temperature: float, cells: int | None, tolerance: f
         log_rates, shapes = slowest_modes(grid, temperature, grid.omega_at(grid.x), guess)
         return grid, log_rates[0]
 
-    return refine(fine, temperature, cells, solve, lambda a, b: abs(a[1] - b[1]), tolerance, most=2**18)
+    return refine(fine, temperature, cells, solve, lambda a, b: abs(a[1] - b[1]), tolerance, fewest, most=2**18)
 
 
 def random_shapes(count: int, grid: Grid) -> np.ndarray:
