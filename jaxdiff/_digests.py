@@ -49,6 +49,7 @@ def hash_sum(rows: jax.Array) -> jax.Array:
     rows = jax.random.key_data(rows) if is_key(rows) else rows
     rows = jnp.stack([rows.real, rows.imag], -1) if jnp.iscomplexobj(rows) else rows
     rows = rows.astype(np.uint8) if rows.dtype == bool else rows
+    rows = rows.astype(np.float32) if jax.dtypes.itemsize_bits(rows.dtype) < 8 else rows
     words = lax.bitcast_convert_type(rows, np.dtype(f"u{min(rows.dtype.itemsize, 4)}")).astype(np.uint32)
     words = words.reshape(len(rows), words.size // len(rows))
     place = jnp.arange(len(words), dtype=np.uint32)[:, None] * words.shape[1] + jnp.arange(
@@ -76,7 +77,10 @@ def of_program(traced: Any) -> list[str]:
 def _of_outputs(traced: Any, inputs: Sequence[str], writes: list[str]) -> list[str]:
     """Operations on mutable arrays can matter without leading to an output, so they are added to `writes`."""
     jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
-    known = {var: _of_constant(value, var.aval) for var, value in zip(jaxpr.constvars, constants, strict=True)}
+    known = {
+        var: digest("traced", i, var.aval.shape) if is_traced(value) else _of_constant(value, var.aval)
+        for i, (var, value) in enumerate(zip(jaxpr.constvars, constants, strict=True))
+    }
     known.update(zip(jaxpr.invars, inputs, strict=True))
 
     def read(atom: Any) -> str:
@@ -99,8 +103,6 @@ def _of_outputs(traced: Any, inputs: Sequence[str], writes: list[str]) -> list[s
 
 
 def _of_constant(value: Any, aval: Any) -> str:
-    if is_traced(value):
-        return digest("traced", aval.shape)
     return of_array(value, None if is_key(aval) else aval.dtype)
 
 

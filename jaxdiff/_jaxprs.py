@@ -1,7 +1,7 @@
 """Tracing a function, and questions about it that its jaxpr answers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -62,6 +62,18 @@ def is_harmless(traced: Any) -> bool:
     """Whether a function can be tried on NaN: it calls nothing outside and has no loop that might never end."""
     risky = ("while", "pure_callback", "ffi_call")
     return not traced.effects and not any(equation.primitive.name in risky for equation in equations(traced))
+
+
+def is_ordinary(traced: Any) -> bool:
+    """Whether a function may be rewritten freely: it has no effects, named axes, mesh or symbolic sizes."""
+    return not traced.effects and are_ordinary([*traced.consts, *traced.in_avals])
+
+
+def are_ordinary(arrays: Sequence) -> bool:
+    types = [array if isinstance(array, jax.core.ShapedArray) else jax.typeof(array) for array in arrays]
+    meshes = [jax.sharding.get_abstract_mesh(), *(each.sharding.mesh for each in types)]
+    sizes = [size for each in types for size in each.shape]
+    return all(mesh.empty for mesh in meshes) and not any(map(jax.export.is_symbolic_dim, sizes))
 
 
 def has_cliffs(traced: Any) -> bool:

@@ -20,7 +20,7 @@ from jax.extend import core
 
 from jaxdiff import _vector_math
 from jaxdiff._derivatives import with_derivative_of
-from jaxdiff._jaxprs import CALLS, MOVES, REDUCTIONS, bind
+from jaxdiff._jaxprs import CALLS, MOVES, REDUCTIONS, are_ordinary, bind, is_ordinary
 from jaxdiff._trees import PyTree
 from jaxdiff.noise import Keys
 
@@ -72,9 +72,9 @@ def map_lanes(function: Callable, differentiable: bool = False) -> Callable:
 
 def in_lanes_under_vmap(function: Callable[[], PyTree], coordinates: int) -> PyTree:
     """function(). If the caller maps over what it closes over, a CPU evaluates it as `map_lanes` would."""
-    if jax.default_backend() != "cpu":
-        return function()
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
+    if jax.default_backend() != "cpu" or not is_ordinary(traced):
+        return function()
 
     def plainly(*inputs: Any) -> list:
         return jax.core.eval_jaxpr(traced.jaxpr, inputs)
@@ -85,7 +85,8 @@ def in_lanes_under_vmap(function: Callable[[], PyTree], coordinates: int) -> PyT
         def one(own: dict) -> list:
             return plainly(*(own.get(i, x) for i, x in enumerate(inputs)))
 
-        if lanes < np.clip(coordinates // 4, 16, 128):  # the coordinates fill the vectors better
+        # With few particles, the coordinates fill the vectors better.
+        if not are_ordinary(inputs) or lanes < np.clip(coordinates // 4, 16, 128):
             results = jax.vmap(one)(mapped)
         else:
             results = map_lanes(one)({i: jnp.moveaxis(x, 0, -1) for i, x in mapped.items()})

@@ -87,7 +87,7 @@ def for_all_mapped(flag: jax.Array) -> jax.Array:
 
 @for_all_mapped.def_vmap
 def _(size: int, is_mapped: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
-    return for_all_mapped(flags[jnp.argmin(flags)]), False
+    return for_all_mapped(flags.all()), False
 
 
 def is_traced(tree: PyTree) -> bool:

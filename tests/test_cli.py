@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -54,7 +55,10 @@ def report(capsys, *arguments):
 
 
 def test_bare_run_anneals_a_million_particles(tmp_path):
-    text = subprocess.check_output([sys.executable, "-m", "jaxdiff", "run", "--no-cache"], cwd=tmp_path, text=True)
+    command = [sys.executable, "-m", "jaxdiff", "run", "--no-cache"]
+    caching = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    text = subprocess.check_output(command, cwd=tmp_path, env=os.environ | caching, text=True)
+    assert list(tmp_path.iterdir()) == []
     assert "1,000,000 particles" in text
     assert float(text.split("in the global well")[1].split("%")[0]) > 99
 
@@ -83,6 +87,17 @@ def test_the_users_file_with_saved_arrays_and_a_picture(folder, capsys):
         assert (saved["positions"].shape, saved["positions"].dtype) == ((2000, 2), np.float64)
         assert (saved["steps"][-1], saved["mean_energy"][0]) == (1000, 17)
     assert (folder / "end.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_failed_write_leaves_the_old_file(folder, capsys, monkeypatch):
+    def fill_the_disk(path, **arrays):
+        path.write_text("half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    assert main(["run", "--particles", "64", "--steps", "50", "--out", "mine", "--overwrite", "--no-cache"]) == 2
+    assert "No space" in capsys.readouterr().err
+    assert (folder / "mine.npz").read_text() == "precious"
 
 
 def test_a_checkpoint_is_resumed_until_the_file_changes(folder, capsys, monkeypatch):

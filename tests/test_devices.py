@@ -66,6 +66,13 @@ def on_four_devices(folder):
     with jax.set_mesh(square):  # traced, it is one loop that the entered mesh does not split
         found["sweep"] = jax.vmap(spread)(jnp.array([0.25, 2.25])).observed.variance[:, 0]
 
+    def bare_steps(x):
+        return jax.vmap(lambda x: STEPPER.step(jax.random.key(0), STEPPER.init(x)).position)(x)
+
+    rows = P(("rows", "columns"))
+    for on_mesh in (bare_steps, jax.shard_map(bare_steps, mesh=square, in_specs=rows, out_specs=rows)):
+        assert_same(jax.jit(on_mesh)(jax.device_put(EVEN, NamedSharding(square, rows))), bare_steps(EVEN))
+
     accelerator = mock.Mock(platform="gpu")
     assert mesh.choose_mesh(None, None, Origin(0.0, "point", 100), accelerator, True).size == 4
     assert mesh.choose_mesh(None, None, Origin(0.0, "point", 100), jax.devices()[0], True) is None

@@ -154,7 +154,7 @@ def test_a_stuck_metropolis_chain_says_so():
 
 
 def test_every_way_of_running_limits_the_same_steps():
-    """Directly, where legs are first tried unguarded; under grad, where they are not; and by bare steps."""
+    """Directly, where legs are first tried unguarded; under a derivative; and by bare steps."""
     stepper = jd.gain_diffusion(quartic, 0.1, jd.gains.self_annealing(2, 1.1))
     x0, key = jnp.full(64, 2.5), jax.random.key(3)
     with warnings.catch_warnings(action="ignore"):
@@ -163,7 +163,7 @@ def test_every_way_of_running_limits_the_same_steps():
     by_hand = jax.lax.fori_loop(0, 150, lambda _, state: stepper.step(key, state), stepper.init(x0[0]))
     assert by_hand.limited
     assert_same(direct.state, steady.state, 1e-3)
-    assert_same(jax.tree.map(lambda leaf: leaf[0], direct.state.particles), by_hand, 1e-3)
+    assert_same(jax.tree.map(lambda leaf: leaf[0], direct.state.particles), by_hand._replace(recall=None), 1e-3)
 
 
 @pytest.mark.parametrize(("c1", "lost"), [(np.e, 0.25), (10, 0)])

@@ -58,3 +58,24 @@ def test_the_derivative_reaches_the_data_behind_a_recalled_gradient():
     ]
     assert slopes[0] == pytest.approx(float(slopes[1]), rel=1e-5)
     assert slopes[0] != 0
+
+
+def test_the_same_data_in_another_role_is_noticed():
+    potentials = jax.jit(lambda x, a, b: FIT(x, a)), jax.jit(lambda x, a, b: FIT(x, b))
+    first, second = (jd.langevin(potential, 0.1, 0.05, args=(1.0, -1.0)) for potential in potentials)
+    state = first.step(KEY, first.init(np.ones(3)))
+    assert_same(second.step(KEY, state).position, afresh(second, state).position)
+
+
+def test_named_axes_mutable_data_and_symbolic_sizes_pass_through_a_step():
+    x = np.linspace(-1, 1, 96, dtype=np.float32).reshape(32, 3)
+
+    def moved(walk, **options):
+        return jax.vmap(lambda x: walk.step(KEY, walk.init(x)).position, **options)
+
+    expected, shift = moved(stepper())(x), jax.new_ref(jnp.ones(()))
+    mean_field = stepper(lambda x, shift: FIT(x, shift * jax.lax.pmean(1.0 + 0 * x[0], "all")))
+    assert_same(moved(mean_field, axis_name="all")(x), expected)
+    assert_same(moved(stepper(lambda x, _: FIT(x, shift[...])))(x), expected)
+    any_number = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 3"), x.dtype)
+    assert_same(jax.export.export(jax.jit(moved(stepper())))(any_number).call(x), expected)

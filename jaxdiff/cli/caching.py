@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def keep_compiled_programs(options: argparse.Namespace) -> None:
     if options.no_cache:
+        jax.config.update("jax_enable_compilation_cache", False)
         return
     with contextlib.suppress(OSError, RuntimeError):  # without a home to write to, each command compiles anew
         if not jax.config.jax_compilation_cache_dir:

@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -42,10 +44,23 @@ def check_writable(*paths: Path | None, overwrite: bool) -> None:
 def save(options: argparse.Namespace, arrays: dict[str, Any], picture: Callable[[], Any]) -> dict[str, str | None]:
     """Write what was asked for, and return the files' names for the report. `picture()` gives a matplotlib figure."""
     if options.out:
-        np.savez(options.out, **arrays)
+        _write_whole(options.out, lambda path: np.savez(path, **arrays))
     if options.plot:
-        picture().savefig(options.plot, dpi=130)
+        _write_whole(options.plot, lambda path: picture().savefig(path, dpi=130))
     return {"out": options.out and str(options.out), "plot": options.plot and str(options.plot)}
+
+
+def _write_whole(path: Path, write: Callable[[Path], Any]) -> None:
+    """An old file stays until the new one is complete."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():  # a pipe or a device
+        write(path)
+        return
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".jaxdiff-") as folder:
+        write(draft := Path(folder, path.name))
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
 
 
 def two_panels(title: str) -> Any:

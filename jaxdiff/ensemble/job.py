@@ -102,6 +102,8 @@ def _initial_state(stepper: Stepper, x: PyTree) -> Any:
 def _hand_over(stepper: Stepper, state: Any) -> Any:
     """An earlier run's state, for a stepper that may be of another kind or have another domain."""
     fresh = _initial_state(stepper, state.position)
+    if isinstance(fresh, State) and isinstance(state, State):
+        state = state._replace(recall=fresh.recall)
     same = flatten_exactly(fresh)[1] == flatten_exactly(state)[1]
     if isinstance(stepper, Rule) and isinstance(state, State):
         return state._replace(position=fresh.position, memory=state.memory if same else fresh.memory)

@@ -38,10 +38,12 @@ class Recaller:
         self.sizes = [leaf.size for leaf in jax.tree.leaves(self.shapes)]
 
     def can_use(self, recall: Recall) -> bool:
+        if not (_jaxprs.is_ordinary(self.traced) and _jaxprs.is_harmless(self.traced)):
+            return False
         (x,) = self.traced.in_avals
         is_costly = _jaxprs.footprint(self.traced.jaxpr)[0] > _WORK_PER_COORDINATE * x.size + _FIXED_WORK
         fits = recall.numbers.dtype == x.dtype and len(recall.numbers) >= sum(self.sizes)
-        return is_costly and fits and _jaxprs.is_harmless(self.traced)
+        return is_costly and fits
 
     def read(self, recall: Recall, x: jax.Array) -> Any:
         shapes, structure = jax.tree.flatten(self.shapes)

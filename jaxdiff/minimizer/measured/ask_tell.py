@@ -31,6 +31,7 @@ class AskTell:
         noisy: whether readings at one point vary. The mean is then minimised.
         maxfev: the readings that you mean to take, if known. It ends with the answer polished or, with noise, measured.
 
+    >>> import numpy as np
     >>> opt = AskTell(bounds=[(-5, 5)] * 2, maxfev=30)
     >>> while not opt.done:
     ...     opt.tell([np.sum((x - 1) ** 2) for x in opt.ask()])
