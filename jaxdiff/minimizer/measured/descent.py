@@ -10,7 +10,7 @@ import numpy as np
 from jaxdiff.minimizer.measured.quadratic import FULL_UP_TO, Quadratic, terms
 from jaxdiff.minimizer.measured.region import Region
 
-_SMALLEST_RADIUS = 1e-14
+_SMALLEST_RADIUS, _SHORT = 1e-14, 3e-3
 _EPS = np.finfo(float).eps
 
 
@@ -29,6 +29,8 @@ class Descent:
     """The fall that the model expects of the proposed step; 0 for points that only inform it."""
     length: float = 0.0
     has_failed: bool = False
+    misses: int = 0
+    """Failed steps so short that on a smooth function the model would have been right."""
 
     @classmethod
     def at(cls, x: np.ndarray, value: float, radius: float) -> "Descent":
@@ -67,6 +69,7 @@ class Descent:
             ratio = (self.value - values[best]) / self.promise
             self.has_failed = not ratio > 0.1
             if self.has_failed:
+                self.misses += self.radius < _SHORT and self.promise > 1e-6 * abs(self.value)
                 self.radius = min(self.radius, max(2 * self.length, 0.1 * self.radius)) * 0.8
             else:
                 floor = 0.1 if abs(ratio - 1) < 0.1 else 0.5
@@ -76,6 +79,10 @@ class Descent:
         if values[best] < self.value:
             self.x, self.value = points[best], float(values[best])
         self.points, self.values = np.concatenate([self.points, points]), np.concatenate([self.values, values])
+
+    @property
+    def has_met_kinks(self) -> bool:
+        return self.misses > len(self.x) + 3
 
     def _fit_offsets(self) -> np.ndarray:
         """Keep the nearest points with finite values, and give them in the frame."""

@@ -11,7 +11,7 @@ from jaxdiff.minimizer.measured.region import Region
 from jaxdiff.minimizer.measured.scouts import Clouds, Jumps, Lead, Restarts, Scout, Trend
 from jaxdiff.minimizer.measured.strategy import Strategy
 
-_MODELS_UP_TO = 100  # dimensions; beyond them a step takes too long to work out
+_MODELS_UP_TO = 15  # dimensions; beyond them differences take fewer evaluations, on all but quadratics
 _TREND_UP_TO = 200
 _FIRST_RADIUS, _SAME_WELL = 0.15, 2e-3
 _LEADER_BONUS, _KEPT_MINIMA = 3, 64
@@ -108,9 +108,17 @@ class Exact(Strategy):
             self._follow(arm, arm.scout.update(self.region, self.best, points, values))
             return
         arm.descent.update(self.region, points, values)
+        arm.descent = self._suited(arm.descent)
         well = self._well_of(arm.descent.x)  # one that enters a known well need not go on
         if well is not None and arm.descent.value >= self.minima[well][1] and arm.descent.radius < 5 * _SAME_WELL:
             self._end_descent(arm)
+
+    def _suited(self, descent: Descent | Differences) -> Descent | Differences:
+        """Each kind takes over where the other fails."""
+        lead = Lead(descent.x, descent.value, descent.radius)
+        if isinstance(descent, Descent):
+            return Differences(*lead) if descent.has_met_kinks else descent
+        return Descent.at(*lead) if descent.is_misled and self.region.size <= _MODELS_UP_TO else descent
 
     def _share(self, arm: Arm) -> float:
         return arm.scout.share * (_LEADER_BONUS if arm is self.arms[self.leader] else 1)
