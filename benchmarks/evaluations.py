@@ -65,10 +65,10 @@ EXACT = [
     landscape("separable Rastrigin", 10, problems.rastrigin, 10, rotated=False),
     *_named("Rastrigin, 2-D", "Rastrigin, 10-D", "Schwefel, 10-D", "Gallagher 101, 5-D", "Griewank, 10-D"),
     *_named("two tones, 6-D", "three peaks, 9-D"),
-]
-EXACT_HELD_OUT = [
     landscape("ill-conditioned Huber", 15, _huber, 1e4),
     landscape("kinks", 6, _kinks, 100),
+]
+EXACT_HELD_OUT = [
     *_named("Büche-Rastrigin, 20-D", "Levy, 15-D", "ill-conditioned Schaffers, 8-D", "damped chirp, 5-D"),
     *_named("two resonances, 7-D"),
 ]

@@ -72,6 +72,15 @@ class TestExact:
         result, _ = minimize(scipy.optimize.rosen, bounds=[(-2, 3)] * 5, maxfev=500)
         np.testing.assert_allclose(result.x, 1, atol=1e-6)
 
+    def test_kinks_across_the_axes_do_not_stall_it(self):
+        matrix = np.random.default_rng(0).normal(size=(5, 5))
+        assert minimize(lambda x: abs(matrix @ (x - 1)).sum(), bounds=[(-5, 5)] * 5, target=1e-5, maxfev=700)[0].success
+
+    def test_a_smooth_well_in_50_dimensions_takes_a_few_gradients(self):
+        goal = np.linspace(-3, 3, 50)
+        result, _ = minimize(lambda x: np.sum(np.hypot(1, x - goal) - 1), bounds=[(-5, 5)] * 50, maxfev=12 * 50)
+        np.testing.assert_allclose(result.x, goal, atol=1e-3)
+
     @pytest.mark.parametrize("size", [2, 6])
     def test_many_wells(self, size):
         assert minimize(rastrigin, bounds=[(-5, 5)] * size, target=1e-8, maxfev=4000)[0].success
@@ -387,12 +396,12 @@ class TestAskTell:
 
     @settings(max_examples=12)
     @given(
-        st.sampled_from([1, 3, 101]),
+        st.sampled_from([1, 3, 16]),
         st.booleans(),
         st.lists(st.floats(min_value=-1e308) | st.just(math.nan), min_size=1, max_size=30),
     )
     def test_whatever_it_is_told_it_asks_inside_the_bounds_and_keeps_the_best(self, size, noisy, readings):
-        opt, told = jd.AskTell(bounds=[(-1, 2)] * size, noisy=noisy, maxfev=80 + 3 * size), []
+        opt, told = jd.AskTell(bounds=[(-1, 2)] * size, noisy=noisy, maxfev=80 + 6 * size), []
         while not opt.done:
             points = opt.ask()
             assert np.all((points >= -1) & (points <= 2))

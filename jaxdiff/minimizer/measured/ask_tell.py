@@ -85,7 +85,7 @@ class AskTell:
         if not self._asked:
             raise ValueError("no points are waiting for values: call ask before each tell")
         values = as_values("tell needs", values, self._asked)
-        strategy, points, values = self._strategy, self._points, np.append(self._values, values)
+        strategy, points, values = self._strategy, self._points, np.concatenate([self._values, values])
         self._values, strategy.count, self._asked = values, strategy.count + self._asked, 0
         with np.errstate(all="ignore"):
             strategy.see(points[: len(values)], values)

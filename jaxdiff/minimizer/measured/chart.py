@@ -26,7 +26,7 @@ class Chart:
             moved = np.where((lower <= moved) & (moved <= upper), moved, lower + (moved - lower) % (upper - lower))
         else:  # a point on a wall stays exactly on it
             moved = np.where(points <= self.locate(lower), lower, np.where(points >= self.locate(upper), upper, moved))
-        placed = np.repeat(self.template[None], len(points), axis=0)
+        placed = self.template[None].repeat(len(points), axis=0)
         placed[:, self.free] = np.minimum(np.maximum(moved, lower), upper)
         return placed
 

@@ -45,7 +45,7 @@ class Cloud:
         """Move to the better half, stretch along it, and shrink along the worse half."""
         size, count = region.size, len(points)
         z = np.linalg.solve(self.frame, (points[np.argsort(values, kind="stable")] - self.mean).T).T
-        lengths = np.linalg.norm(z, axis=1) + 1e-9
+        lengths = np.sqrt(np.vecdot(z, z)) + 1e-9
         z *= np.minimum(1, (math.sqrt(size) + 2) / lengths)[:, None]
         (better, worse), rates = rank_weights(count), learning_rates(np, size, count)
         one, many = rates.one, rates.many
@@ -62,5 +62,5 @@ class Cloud:
 
     def confine(self, region: Region) -> None:
         """No wider than the box."""
-        reach = np.linalg.norm(self.frame, axis=1) / np.where(region.is_open, FAR, 1)
+        reach = np.sqrt(np.vecdot(self.frame, self.frame)) / np.where(region.is_open, FAR, 1)
         self.frame = self.frame / np.maximum(reach / 0.35, 1)[:, None]

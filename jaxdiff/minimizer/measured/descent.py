@@ -4,13 +4,14 @@ The model passes through the nearest values, and changes its curvature as little
 """
 
 import dataclasses
+import math
 
 import numpy as np
 
-from jaxdiff.minimizer.measured.quadratic import FULL_UP_TO, Quadratic, terms
+from jaxdiff.minimizer.measured.quadratic import Quadratic, terms
 from jaxdiff.minimizer.measured.region import Region
 
-_SMALLEST_RADIUS, _SHORT = 1e-14, 3e-3
+_SMALLEST_RADIUS, _SHORT = 1e-14, 1e-3
 _EPS = np.finfo(float).eps
 
 
@@ -46,7 +47,7 @@ class Descent:
             return None
         while self.radius > _SMALLEST_RADIUS + 4 * _EPS * abs(self.x).max():
             point, z = model.lowest(region, self.radius)
-            self.promise, self.length = -model.rise(z), float(np.linalg.norm(z))
+            self.promise, self.length = -model.rise(z), math.sqrt(z @ z)
             # A step that the radius cuts short says little of how much is left to gain.
             precision = 1e-4 if self.length < self.radius / 2 else 1e-7
             tolerance = 8 * _EPS * abs(self.value) + precision * (self.value - record)
@@ -88,9 +89,9 @@ class Descent:
         """Keep the nearest points with finite values, and give them in the frame."""
         size = len(self.x)
         offsets = np.linalg.solve(self.frame, (self.points - self.x).T).T
-        order = np.argsort((offsets**2).sum(axis=1))
+        order = np.vecdot(offsets, offsets).argsort()
         order = order[np.isfinite(self.values[order])]
-        order = order[: int(1.2 * terms(size) + 2) if size <= FULL_UP_TO else 4 * size]
+        order = order[: int(1.2 * terms(size) + 2)]
         if len(order) == 1:  # twice, so that it does not look like a fresh start
             order = np.repeat(order, 2)
         self.points, self.values = self.points[order], self.values[order]
@@ -99,21 +100,20 @@ class Descent:
     def _fit(self, offsets: np.ndarray) -> Quadratic | None:
         """A kernel fit. Its cubic term takes up most of the misfit of far points, and the old curvature may rescale."""
         size, z = len(self.x), offsets / self.radius
-        squares = np.maximum((z**2).sum(axis=1), 1e-6)
-        bends = (offsets @ self.hessian * offsets).sum(axis=1) / 2
+        squares = np.maximum(np.vecdot(z, z), 1e-6)
+        bends = np.vecdot(offsets @ self.hessian, offsets) / 2
         misfit = (self.values - self.value - bends) / squares
         directions = z / np.sqrt(squares)[:, None]
-        cosines = directions @ directions.T
-        kernel = cosines**2 * (1 + 1e-5 * z @ z.T) + np.diag(1e-11 + 1e-10 * squares)
         shape = bends / squares
-        shape = shape / (abs(shape).max() or 1)
-        kernel += np.outer(shape, shape)
-        linear = z / squares[:, None]
-        system = np.vstack([np.hstack([kernel, linear]), np.hstack([linear.T, -1e-14 * np.eye(size)])])
+        shape /= (largest := abs(shape).max() or 1)
+        system = np.diag(np.concatenate([1e-11 + 1e-10 * squares, [-1e-14] * size]))
+        system[:-size, :-size] += (directions @ directions.T) ** 2 * (1 + 1e-5 * z @ z.T) + shape[:, None] * shape
+        system[:-size, -size:] = linear = z / squares[:, None]
+        system[-size:, :-size] = linear.T
         solution = np.linalg.solve(system, np.concatenate([misfit, np.zeros(size)]))
         weights = solution[:-size]
-        rescale = 1 + (shape @ weights) / (abs(bends / squares).max() or 1)
-        hessian = rescale * self.hessian + 2 * (directions.T * weights) @ directions / self.radius**2
+        rescale = 1 + shape @ weights / largest
+        hessian = rescale * self.hessian + directions.T * (2 / self.radius**2 * weights) @ directions
         gradient = solution[-size:] / self.radius
         if not abs(hessian).max() * max(self.radius, 1) + abs(gradient).max() < 1e290:  # near overflow, or NaN
             return None
@@ -123,19 +123,20 @@ class Descent:
     def _reshape(self) -> None:
         """Stretch the frame a little toward one in which the model is round."""
         curvatures, axes = np.linalg.eigh(self.hessian)
-        if not (largest := abs(curvatures).max()):
+        if not (largest := max(-curvatures[0], curvatures[-1])):
             return
-        stretch = axes * (abs(curvatures) / largest + 1e-3) ** -(0.2 / (len(self.x) + 2))
-        lengths = np.linalg.svd(self.frame @ stretch, compute_uv=False)
+        factors = (abs(curvatures) / largest + 1e-3) ** -(0.2 / (len(self.x) + 2))
+        frame = self.frame @ axes * factors
+        lengths = np.linalg.svd(frame, compute_uv=False)
         if lengths[0] < 1e7 * lengths[-1]:
-            stretch, usual = stretch / lengths[0], np.exp(np.mean(np.log(np.linalg.norm(stretch, axis=0))))
-            self.frame, self.hessian = self.frame @ stretch, stretch.T @ self.hessian @ stretch
-            self.radius, self.length = (x * lengths[0] / usual for x in (self.radius, self.length))
+            self.frame, self.hessian = frame / lengths[0], np.diag(curvatures * (factors / lengths[0]) ** 2)
+            growth = float(lengths[0] / factors.prod() ** (1 / len(factors)))
+            self.radius, self.length = growth * self.radius, growth * self.length
 
     def _probe(self, region: Region, model: Quadratic, offsets: np.ndarray) -> np.ndarray | None:
         """A point in the direction of which the near points tell least, unless they cover all directions."""
         z = offsets / self.radius
-        z = z / np.maximum((z**2).sum(axis=1, keepdims=True) / 3**2, 1) ** 1.5
+        z = z / np.maximum(np.vecdot(z, z) / 3**2, 1)[:, None] ** 1.5
         coverage, axes = np.linalg.eigh(z.T @ z)
         if coverage[0] > 0.5:
             return None
@@ -149,4 +150,4 @@ class Descent:
 
     def _variation(self, offsets: np.ndarray) -> float:
         """Of the values within a few radii."""
-        return np.ptp(self.values[(offsets**2).sum(axis=1) <= (3 * self.radius) ** 2])
+        return np.ptp(self.values[np.vecdot(offsets, offsets) <= (3 * self.radius) ** 2])

@@ -90,7 +90,7 @@ class Exact(Strategy):
             self._follow(arm, Lead(self.x, self.value, cloud.width if cloud else 0.01))
 
     def update(self, points: np.ndarray, values: np.ndarray) -> None:
-        values, arm = np.where(np.isnan(values), np.inf, values), self.arms[self.current]
+        values, arm = np.fmin(values, np.inf), self.arms[self.current]
         if self.value_at_gain == np.inf:
             if self.value < np.inf and self.region.size:
                 self.value_at_gain, self.count_at_gain = self.value, self.count
@@ -125,7 +125,7 @@ class Exact(Strategy):
 
     def see(self, points: np.ndarray, values: np.ndarray) -> None:
         if (values < self.value).any():
-            best = np.nanargmin(values)
+            best = np.fmin(values, np.inf).argmin()
             self.x, self.value = points[best], float(values[best])
 
     def _follow(self, arm: Arm, lead: Lead | None) -> None:

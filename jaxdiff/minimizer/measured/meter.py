@@ -19,7 +19,7 @@ class Meter:
     def __init__(self, request: Request, measure: Callable) -> None:
         check_signature(measure, request.args)
         self.space, self.form = make_space(request.x0, request.bounds, request.dtype)
-        self._random = np.random.default_rng([*request.seed, 1])
+        self._bits = np.random.PCG64([*request.seed, 1])
 
         def keyed(x: PyTree, words: jax.Array, *args: Any) -> Any:
             return measure(x, Keys.wrap(words), *args)
@@ -39,7 +39,8 @@ class Meter:
 
     def read(self, x: np.ndarray) -> float:
         """At one flat point."""
-        return float(self._read(x, self._random.integers(2**32, size=2, dtype=np.uint32), *self._data))
+        words = self._bits.random_raw(1).view(np.uint32)
+        return np.asarray(self._read(x, words, *self._data)).item()  # quicker than float() of a JAX array
 
     def read_point(self, x: PyTree) -> float:
         return self.read(np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(x)]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxdiff.minimizer.measured.region import Region
 
-FULL_UP_TO = 22  # dimensions; beyond them a fit has no cross terms
+_FULL_UP_TO = 22  # dimensions; beyond them a fit has no cross terms
 
 
 class Quadratic(NamedTuple):
@@ -22,8 +22,10 @@ class Quadratic(NamedTuple):
 
     def lowest(self, region: Region, reach: float) -> tuple[np.ndarray, np.ndarray]:
         """The point and its z, with |z| ≤ reach. It slides along each wall that it meets."""
-        z, held = np.zeros(region.size), np.zeros(region.size, bool)
-        point, step = self.centre, _within_ball(self.gradient, self.hessian, reach)
+        step = _within_ball(self.gradient, self.hessian, reach)
+        if region.holds(point := self.centre + self.frame @ step):
+            return point, step
+        point, z, held = self.centre, np.zeros(region.size), np.zeros(region.size, bool)
         while True:
             move = np.where(held, 0, self.frame @ step)
             walls = np.where(move > 0, region.upper, region.lower)
@@ -48,24 +50,24 @@ def _within_ball(gradient: np.ndarray, hessian: np.ndarray, radius: float) -> np
     """The trust-region step, by Newton's method on the shift of the curvatures."""
     curvatures, axes = np.linalg.eigh(hessian * radius)
     slopes = axes.T @ gradient
-    size = max(abs(slopes).max(), abs(curvatures).max())
+    size = max(abs(slopes).max(), -curvatures[0], curvatures[-1])
     if not size > 0:
         return np.zeros_like(gradient)
     slopes, curvatures = slopes / size, curvatures / size
-    shift = max(np.max(abs(slopes) - curvatures), 1e-15 - curvatures[0], 0)
+    shift = max((abs(slopes) - curvatures).max(), 1e-15 - curvatures[0], 0)
     for _ in range(20):
-        step = slopes / (curvatures + shift)
-        length = np.sqrt(step @ step)
+        step = slopes / (shifted := curvatures + shift)
+        length = (step @ step) ** 0.5
         if length < 1.02:
             break
-        shift += (length - 1) * length**2 / (step @ (step / (curvatures + shift)))
+        shift += (length - 1) * length**2 / (step @ (step / shifted))
     return -radius / max(length, 1) * (axes @ step)
 
 
 def terms(size: int, count: float = np.inf) -> int:
     """The coefficients of the richest model that so many values support."""
     full = (size + 1) * (size + 2) // 2
-    return full if size <= FULL_UP_TO and count >= 1.3 * full else 2 * size + 1
+    return full if size <= _FULL_UP_TO and count >= 1.3 * full else 2 * size + 1
 
 
 class Fit(NamedTuple):
@@ -83,19 +85,22 @@ def regress(points: np.ndarray, values: np.ndarray, centre: np.ndarray, frame: n
     usable, size = np.isfinite(values), len(centre)
     z, values = np.linalg.solve(frame, (points[usable] - centre).T).T, values[usable]
     count = terms(size, len(values))
-    if len(values) < count + size + 3 or not 0 < (spread := values.std()) < np.inf:
+    if len(values) < count + size + 3:
         return None
-    first, second = np.triu_indices(size) if count > 2 * size + 1 else np.diag_indices(size)
+    values = values - values.sum() / len(values)
+    if not 0 < (spread := (values @ values / len(values)) ** 0.5) < np.inf:
+        return None
+    first, second = np.tri(size, dtype=bool).T.nonzero() if count > 2 * size + 1 else np.diag_indices(size)
     design = np.column_stack([np.ones(len(z)), z, z[:, first] * z[:, second]])
-    lengths = np.linalg.norm(design, axis=0) + 1e-100
+    lengths = np.sqrt(np.vecdot(design.T, design.T)) + 1e-100
     design = design / lengths
-    columns = np.column_stack([(values - values.mean()) / spread, z * np.sum(z**2, axis=1, keepdims=True)])
+    columns = np.column_stack([values / spread, z * np.vecdot(z, z)[:, None]])
     weights = np.linalg.solve(design.T @ design + 1e-12 * np.eye(count), design.T @ columns)
     rest = columns - design @ weights
     squares = rest[:, 0] @ rest[:, 0]
     if not np.isfinite(rest).all():
         return None
-    cubic = np.sum((np.linalg.qr(rest[:, 1:])[0].T @ rest[:, 0]) ** 2)
+    cubic = (along := rest[:, 0] @ np.linalg.qr(rest[:, 1:])[0]) @ along
     skew = cubic / size / ((squares - cubic) / (len(values) - count - size) + 1e-20)
 
     weights, half = weights[:, 0] * spread / lengths, np.zeros((size, size))

@@ -26,6 +26,9 @@ class Region:
     def clip(self, points: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(points, self.lower), self.upper)
 
+    def holds(self, x: np.ndarray) -> bool:
+        return bool(((self.lower <= x) & (x <= self.upper)).all())
+
     def reflect(self, points: np.ndarray) -> np.ndarray:
         return self.clip(2 * self.clip(points) - points)
 
@@ -33,7 +36,7 @@ class Region:
         """Two points along each axis, on the same side if a wall is near."""
         ahead = np.where(x + radius <= self.upper, radius, -2 * radius)
         behind = np.where(x - radius >= self.lower, -radius, 2 * radius)
-        return self.clip(x + np.vstack([np.diag(ahead), np.diag(behind)]))
+        return self.clip(x + np.concatenate([np.diag(ahead), np.diag(behind)]))
 
     def distances(self, points: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Along the coordinate in which each differs most from x."""

@@ -1,6 +1,7 @@
 """Ways to find a promising place, from which a descent then starts. Each suits another kind of landscape."""
 
 import dataclasses
+import statistics
 from typing import NamedTuple
 
 import numpy as np
@@ -175,10 +176,10 @@ class Jumps(Scout):
     def _next(self, region: Region, axis: int, refine: bool) -> float:
         t, rise = self.lines[axis]
         finite = rise[np.isfinite(rise)]
-        rise, usual = np.minimum(rise, 2 * finite.max()), np.median(finite) + 1e-300
-        gaps = np.diff(t)
-        slopes = np.diff(rise) / gaps
-        bends = np.diff(slopes) / (gaps[1:] + gaps[:-1])
+        rise, usual = np.minimum(rise, 2 * finite.max()), statistics.median(finite.tolist()) + 1e-300
+        gaps = t[1:] - t[:-1]
+        slopes = (rise[1:] - rise[:-1]) / gaps
+        bends = (slopes[1:] - slopes[:-1]) / (gaps[1:] + gaps[:-1])
         shifts = -(slopes[:-1] / bends + gaps[:-1]) / 2
         lows = np.where((slopes[:-1] < 0) & (slopes[1:] > 0), rise[1:-1] - bends * shifts**2, np.inf)
         if refine and len(lows) and lows.min() < -1e-5 * usual:
@@ -200,7 +201,8 @@ class Jumps(Scout):
         axis, self.turn = self.turn % region.size, self.turn + 1
         line, position, rise = self.lines[axis], points[0, axis], values[0] - self.value
         if position not in line[0]:
-            line = np.insert(line, np.searchsorted(line[0], position), [position, rise], axis=1)
+            place = line[0].searchsorted(position)
+            line = np.concatenate([line[:, :place], [[position], [rise]], line[:, place:]], axis=1)
         if rise < 0:
             self.x, self.value, line[1] = points[0], values[0], line[1] - rise
         self.lines[axis] = line

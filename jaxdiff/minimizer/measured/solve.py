@@ -41,9 +41,10 @@ def _solve_in_jax(request: Request, measured: Measured) -> Result:
 
 def _caller(measured: Measured, args: tuple) -> Callable[[PyTree], Any]:
     def call(x: PyTree) -> Any:
-        count = len(jax.tree.leaves(x)[0]) if measured.is_vectorized else 1
-        values = as_values("fun must return", measured.fun(x, *args), count)
-        return values if measured.is_vectorized else values[0]
+        if measured.is_vectorized:
+            return as_values("fun must return", measured.fun(x, *args), len(jax.tree.leaves(x)[0]))
+        value = measured.fun(x, *args)
+        return value if isinstance(value, float) else as_values("fun must return", value, 1)[0]
 
     return call
 

@@ -16,7 +16,7 @@ from jaxdiff.minimizer.measured.scouts import Clouds, Jumps, Restarts, Trend
 from jaxdiff.minimizer.measured.survey import Survey
 
 VERSION = 1
-"""Raise it whenever a field of these records, or of `AskTell`, changes."""
+"""Raise it whenever a field of these records, or of `AskTell`, changes; a new one with a default is no change."""
 
 _RECORDS = {
     kind.__name__: kind

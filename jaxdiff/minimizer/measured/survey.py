@@ -41,7 +41,7 @@ class Survey:
 
     def propose(self, region: Region) -> np.ndarray:
         """A generation, and then the answer a few times: the noise that matters is the noise there."""
-        return np.vstack([self.cloud.draw(region, self._count), np.tile(self.x, (2 + self._count // 20, 1))])
+        return np.concatenate([self.cloud.draw(region, self._count), [self.x] * (2 + self._count // 20)])
 
     @property
     def _count(self) -> int:
@@ -49,9 +49,9 @@ class Survey:
 
     def update(self, region: Region, points: np.ndarray, values: np.ndarray) -> None:
         count, cloud = min(self._count, len(values)), self.cloud  # the budget may have cut it short
-        values = np.where(np.isnan(values), np.inf, values)
-        self.points = np.vstack([self.points, points])[-_KEPT:]
-        self.values = np.append(self.values, values)[-_KEPT:]
+        values = np.fmin(values, np.inf)
+        self.points = np.concatenate([self.points, points])[-_KEPT:]
+        self.values = np.concatenate([self.values, values])[-_KEPT:]
         self.spent += len(values)
         finite, repeats = (part[np.isfinite(part)] for part in (values[:count], values[count:]))
         variance = finite.var(ddof=1) if len(finite) > 1 else np.inf
