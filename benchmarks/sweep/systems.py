@@ -24,7 +24,8 @@ class System(NamedTuple):
 
     def same_law(self, ours: Any, theirs: Any) -> None:
         """For two ensembles, or two sets of well-spaced points from a path."""
-        check_same_law("the peer", *(np.asarray(jax.vmap(self.potential)(x), float) for x in (ours, theirs)))
+        both = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), (ours, theirs))
+        check_same_law("the peer", *(np.asarray(jax.vmap(self.potential)(x), float) for x in both))
 
 
 def _springs(x: jax.Array) -> jax.Array:
