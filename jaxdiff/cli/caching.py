@@ -16,6 +16,8 @@ def keep_compiled_programs(options: argparse.Namespace) -> None:
     if options.no_cache:
         jax.config.update("jax_enable_compilation_cache", False)
         return
+    if jax.__version_info__ < (0, 12):  # for each program that it loads, 0.10 prints pages of false alarms
+        return
     with contextlib.suppress(OSError, RuntimeError):  # without a home to write to, each command compiles anew
         if not jax.config.jax_compilation_cache_dir:
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdiff"

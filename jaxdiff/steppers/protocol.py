@@ -10,11 +10,11 @@ from jax.flatten_util import ravel_pytree
 
 from jaxdiff import _checks, noise
 from jaxdiff._indices import check_indices
-from jaxdiff._lanes import in_lanes_under_vmap
 from jaxdiff._laws import Law
 from jaxdiff._trees import PyTree, Sealed, as_position, pytree, select
 from jaxdiff.domains import Domain
 from jaxdiff.noise import Draw
+from jaxdiff.steppers.mapping import in_lanes_under_vmap
 from jaxdiff.steppers.recall import Recall, Recaller
 
 
