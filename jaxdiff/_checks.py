@@ -11,13 +11,17 @@ from jaxdiff._trees import Scalar, as_tree, is_traced
 
 # Step counts and particle indices are 32-bit integers.
 MAX_COUNT = 2**31 - 1
+_FOR_ARRAYS = (
+    "It is the same for all particles and coordinates. To sweep over values, use jax.vmap; for a table with a value "
+    "for each step, give the schedule lambda n: jnp.asarray(table)[n]"
+)
 
 
 def number(name: str, value: Any, *, above: float = -math.inf, at_least: float = -math.inf) -> Scalar:
     """A finite real number. It comes back as a Python float, so that its type never causes a recompile."""
     array = value if is_traced(value) and isinstance(value, jax.Array) else np.asarray(value)
     if array.shape != () or array.dtype.kind not in "iuf":
-        found = f"an array of shape {array.shape}; use jax.vmap to sweep over values" if array.shape else repr(value)
+        found = f"an array of shape {array.shape}. {_FOR_ARRAYS}" if array.shape else repr(value)
         raise TypeError(f"{name} must be one real number, got {found}")
     if is_traced(value):
         return value.astype(float) if array.dtype.kind in "iu" else value
@@ -74,13 +78,6 @@ def call_traced(name: str, user_function: Callable, *args: Any) -> Any:
             f"JAX cannot trace {name}: it is a blackbox that calls NumPy or math on its input, or branches on it in "
             "Python. Write it with jax.numpy and jnp.where, and close over any argument that fixes a size; or, to "
             "minimise it as it is, call jd.minimize(jd.blackbox(fun), ...)."
-        ) from error
-    except NotImplementedError as error:
-        if "shard_map" not in str(error):
-            raise
-        raise TypeError(
-            f"{name} closes over a JAX array on a mesh with explicit axes, which JAX cannot share among the devices. "
-            "Pass the array in args=, or close over np.asarray of it."
         ) from error
 
 

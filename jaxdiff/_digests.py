@@ -1,27 +1,21 @@
-"""Short digests of arrays and of what functions compute, the same in any process and on any devices."""
+"""Short digests of arrays and of Python code, the same in any process and on any devices."""
 
 import dataclasses
-import enum
 import functools
 import hashlib
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
 
-from jaxdiff._jaxprs import CALLS
-from jaxdiff._trees import PyTree, Sealed, is_traced
+from jaxdiff._trees import PyTree
 
 NUMBERS = (jax.Array, np.ndarray, np.generic, int, float, complex)
-
-# Parameters that are hints, or follow from the shapes, and that versions of JAX spell differently.
-_INCIDENTAL = {"ft_in", "ft_out", "linear", "name", "num_carry", "num_consts", "num_streams", "unroll", "weak_type"}
 
 
 def digest(*parts: Any) -> str:
@@ -62,62 +56,7 @@ def hash_sum(rows: jax.Array) -> jax.Array:
     return (words ^ words >> 16).sum(dtype=np.uint32)
 
 
-def trace(function: Callable, *args: Any) -> Any:
-    """The jaxpr of a call whose arguments may hold things other than numbers."""
-    return jax.make_jaxpr(lambda sealed: function(*sealed.content))(Sealed(args))
-
-
-def of_program(traced: Any) -> list[str]:
-    """For each output, a digest of the operations and constants that lead to it. Names and comments play no part."""
-    writes: list[str] = []
-    inputs = [digest("input", i) for i in range(len(getattr(traced, "jaxpr", traced).invars))]
-    return _of_outputs(traced, inputs, writes) + writes
-
-
-def _of_outputs(traced: Any, inputs: Sequence[str], writes: list[str]) -> list[str]:
-    """Operations on mutable arrays can matter without leading to an output, so they are added to `writes`."""
-    jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
-    known = {
-        var: digest("traced", i, var.aval.shape) if is_traced(value) else _of_constant(value, var.aval)
-        for i, (var, value) in enumerate(zip(jaxpr.constvars, constants, strict=True))
-    }
-    known.update(zip(jaxpr.invars, inputs, strict=True))
-
-    def read(atom: Any) -> str:
-        return _of_constant(atom.val, atom.aval) if isinstance(atom, core.Literal) else known[atom]
-
-    for equation in jaxpr.eqns:
-        name, operands = equation.primitive.name, [read(atom) for atom in equation.invars]
-        if name in CALLS:
-            results = _of_outputs(equation.params[CALLS[name]], operands, writes)
-        elif name == "convert_element_type" and equation.invars[0].aval.dtype == equation.outvars[0].aval.dtype:
-            results = operands
-        else:
-            params = ((key, _of_parameter(value)) for key, value in equation.params.items() if key not in _INCIDENTAL)
-            call = digest(name, operands, sorted(pair for pair in params if pair[1] is not None))
-            results = [digest(call, i, getattr(var.aval, "shape", ())) for i, var in enumerate(equation.outvars)]
-            if any(isinstance(atom.aval, jax.ref.AbstractRef) for atom in equation.invars):
-                writes.append(call)
-        known.update(zip(equation.outvars, results, strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
-
-
-def _of_constant(value: Any, aval: Any) -> str:
-    return of_array(value, None if is_key(aval) else aval.dtype)
-
-
-def _of_parameter(value: Any) -> Any:
-    """None for what has no bearing on the result, such as a sharding."""
-    if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-        return of_program(value)
-    if isinstance(value, tuple | list):
-        return [_of_parameter(item) for item in value]
-    if isinstance(value, str | int | float | enum.Enum | np.dtype | np.generic):
-        return str(value)
-    return _of_python(value.callback_func, set()) if hasattr(value, "callback_func") else None
-
-
-def _of_python(thing: Any, seen: set[int]) -> Any:
+def of_python(thing: Any, seen: frozenset[int] = frozenset()) -> Any:
     """Code behind a callback cannot be traced, so it is known by its bytecode and the numbers and code it names."""
     if isinstance(thing, NUMBERS) and getattr(thing, "dtype", None) != np.dtype(object):
         return repr(thing) if isinstance(thing, int | float) else of_array(thing, getattr(thing, "dtype", None))
@@ -146,7 +85,7 @@ def _of_python(thing: Any, seen: set[int]) -> Any:
         settings = {name: value for name, value in getattr(thing, "__dict__", {}).items() if _is_data(value)}
         parts = (type(thing).__name__, settings, type(thing).__call__ if callable(thing) else None)
     seen = seen | {id(thing)}
-    return digest([_of_python(part, seen) for part in parts])
+    return digest([of_python(part, seen) for part in parts])
 
 
 def _is_data(value: Any) -> bool:

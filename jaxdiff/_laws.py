@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxdiff import _checks
-from jaxdiff._trees import Scalar, as_float, as_tree
+from jaxdiff._jaxpr.frozen import Frozen, freeze
+from jaxdiff._jaxpr.overflow import without_overflow
+from jaxdiff._trees import Scalar, as_float, as_tree, is_wholly_ours
 
 Law = Scalar | Callable[[Any], ArrayLike]
 
@@ -45,4 +47,20 @@ def evaluate(name: str, law: Law, at: ArrayLike) -> jax.Array:
     """The value of a number, a schedule or a function of time, at one point or an array of them."""
     if not callable(law):
         return jnp.broadcast_to(as_float(law), jnp.shape(at))
-    return as_float(jnp.vectorize(lambda one: _checks.scalar_result(name, _checks.call_traced(name, law, one)))(at))
+    return as_float(jnp.vectorize(lambda one: _value(name, one, law))(at))
+
+
+def frozen(name: str, law: Any, dtype: Any) -> Any:
+    """The law as it is now, for a count or a time of that type."""
+    if not callable(law) or is_wholly_ours(law):
+        return law
+    at = jax.ShapeDtypeStruct((), jax.dtypes.canonicalize_dtype(dtype))
+    return freeze(lambda at, law: _value(name, at, law), at, data=(law,))
+
+
+def _value(name: str, at: jax.Array, law: Callable) -> jax.Array:
+    def call(at: jax.Array) -> jax.Array:
+        return _checks.scalar_result(name, _checks.call_traced(name, law, at))
+
+    may_overflow = jnp.issubdtype(at.dtype, jnp.integer) and not isinstance(law, Frozen | Schedule)
+    return without_overflow(call, at) if may_overflow else call(at)

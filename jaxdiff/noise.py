@@ -4,6 +4,7 @@ The step is Philox's key, and the particle and the coordinate, each masked by a 
 So no hash is used twice in a run, and any number can be drawn without those before it.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdiff._philox import philox
+from jaxdiff._jaxpr.philox import philox
 
 _SIGN = np.uint32(2**31)
 
@@ -125,6 +126,11 @@ class Keys(Source):
     @staticmethod
     def wrap(words: jax.Array) -> jax.Array:
         return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+    @staticmethod
+    @functools.cache
+    def shape() -> jax.ShapeDtypeStruct:
+        return jax.eval_shape(Keys.wrap, jax.ShapeDtypeStruct((2,), np.uint32))
 
 
 GAUSSIAN, EXPONENTIAL, SIGNS = Gaussian(), Exponential(), Signs()

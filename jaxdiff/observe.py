@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdiff import _checks
-from jaxdiff._jaxprs import full_precision
+from jaxdiff._settings import full_precision
 from jaxdiff._trees import PyTree, is_traced, pytree, static
 from jaxdiff.steppers.euler import potential_at
 
@@ -32,13 +32,16 @@ class Group(NamedTuple):
     """One flag for each particle: False if it has diverged or is only padding."""
     time: jax.Array
     start_time: jax.Array
-    """The time at which this call of `simulate` began."""
+    """The time at which this call of `simulate` began, or the earlier one whose notes it goes on with."""
     real: jax.Array
     """One flag for each particle: False if it is only padding."""
 
 
 class Observable:
     """The ensemble is recorded in groups, so an observable is a map and a reduction. Subclass this for your own."""
+
+    jumps = False
+    """Whether it changes in jumps as particles move, so that its derivative along their paths would mislead."""
 
     def for_ensemble(self, particles: int) -> "Observable":
         """This observable, fitted to the number of particles."""
@@ -64,6 +67,10 @@ class Observable:
 class Watcher(Observable):
     """An observable that looks at every step and keeps a note for each particle. `summarize` gets the notes."""
 
+    follows_path = False
+    """Whether it is about the whole continuous path. It then also sees how far a diffusion may have strayed beyond each
+    step, and a continued run goes on with its notes."""
+
     def start(self, x: PyTree, time: jax.Array) -> PyTree:
         """The note of a particle that is at x when the call begins."""
         raise NotImplementedError
@@ -73,15 +80,30 @@ class Watcher(Observable):
         raise NotImplementedError
 
 
+def check_complete(name: str, observable: Observable) -> None:
+    needed = ("start", "watch") * isinstance(observable, Watcher) + ("summarize", "combine")
+    if missing := [method for method in needed if getattr(type(observable), method) is getattr(Watcher, method)]:
+        raise TypeError(
+            f"{name} is a {type(observable).__name__}, which lacks {' and '.join(missing)}. An observable reduces each "
+            "group of particles with summarize(values, group), and the groups to one record with combine(summaries); "
+            "a Watcher also needs start(x, time) and watch(note, x, time)."
+        )
+
+
 class Moments(NamedTuple):
     mean: PyTree
     variance: PyTree
     count: jax.Array  # type: ignore[assignment]
     """The number of particles behind them."""
+    std: PyTree
 
-    @property
-    def std(self) -> PyTree:
-        return jax.tree.map(jnp.sqrt, self.variance)
+
+class ScaledMoments(NamedTuple):
+    mean: PyTree
+    variance: PyTree
+    """Over the square of `unit`, since that of a small number, such as an energy in joules, would underflow."""
+    count: jax.Array  # type: ignore[assignment]
+    unit: PyTree
 
 
 class Best(NamedTuple):
@@ -110,10 +132,11 @@ class _Moments(Observable):
     def measure(self, x: PyTree, stepper: Any) -> PyTree:
         return jax.tree.map(lambda leaf: 1.0 * jnp.asarray(leaf), _apply(self.fn, x))
 
-    def summarize(self, values: PyTree, group: Group) -> Moments:
-        return self.combine(Moments(values, jax.tree.map(jnp.zeros_like, values), group.alive), empty=0.0)
+    def summarize(self, values: PyTree, group: Group) -> ScaledMoments:
+        zeros = jax.tree.map(jnp.zeros_like, values)
+        return self.combine(ScaledMoments(values, zeros, group.alive, zeros), empty=0.0)
 
-    def combine(self, summaries: Moments, empty: float = np.nan) -> Moments:
+    def combine(self, summaries: ScaledMoments, empty: float = np.nan) -> ScaledMoments:
         count = jnp.sum(summaries.count, dtype=jnp.int32)
 
         def average(values: jax.Array) -> jax.Array:
@@ -121,9 +144,25 @@ class _Moments(Observable):
             total = jnp.sum(jnp.where(weights > 0, values, 0) * weights, axis=0)
             return jnp.where(count > 0, total / jnp.maximum(count, 1), empty)
 
-        mean = jax.tree.map(average, summaries.mean)
-        spread = jax.tree.map(lambda m, v, all: average(v + (m - all) ** 2), summaries.mean, summaries.variance, mean)
-        return Moments(mean, spread, count)
+        def unit_of(means: jax.Array, units: jax.Array) -> jax.Array:
+            sizes = jnp.where(_per_row(summaries.count, means) > 0, jnp.maximum(abs(means), units), 0)
+            return jax.lax.stop_gradient(sizes.max(axis=0))
+
+        def spread(means: jax.Array, variances: jax.Array, units: jax.Array, mean: jax.Array, unit: jax.Array) -> Any:
+            unit = jnp.where(unit > 0, unit, 1)
+            return average(variances * (units / unit) ** 2 + ((means - mean) / unit) ** 2)
+
+        mean, unit = jax.tree.map(average, summaries.mean), jax.tree.map(unit_of, summaries.mean, summaries.unit)
+        variance = jax.tree.map(spread, summaries.mean, summaries.variance, summaries.unit, mean, unit)
+        return ScaledMoments(mean, variance, count, unit)
+
+    def finish(self, records: ScaledMoments, notes: None) -> Moments:
+        def std(variance: jax.Array, unit: jax.Array) -> jax.Array:
+            return (variance + (variance == 0)) ** 0.5 * (variance != 0) * unit  # so that it has a slope at 0
+
+        with np.errstate(all="ignore"):
+            variance = jax.tree.map(lambda variance, unit: variance * unit * unit, records.variance, records.unit)
+            return Moments(records.mean, variance, records.count, jax.tree.map(std, records.variance, records.unit))
 
 
 @pytree
@@ -150,6 +189,7 @@ class _Histogram(Observable):
 @pytree
 class _Fraction(Observable):
     predicate: Callable
+    jumps = True
 
     def measure(self, x: PyTree, stepper: Any) -> jax.Array:
         return _holds(self.predicate, x)
@@ -165,6 +205,7 @@ class _Fraction(Observable):
 @pytree
 class _FirstPassage(Watcher):
     predicate: Callable
+    jumps = follows_path = True
 
     def start(self, x: PyTree, time: jax.Array) -> jax.Array:
         return self.watch(jnp.full_like(time, jnp.inf), x, time)
@@ -246,7 +287,7 @@ def fraction(predicate: Callable) -> Observable:
 def first_passage(predicate: Callable) -> Observable:
     """When predicate(x) first holds, looking at every step: each particle's `.times`, and `.arrived` and `.rate`.
 
-    A continued run watches afresh on the same clock, so the minimum of the two `.times` covers both.
+    For a diffusion it allows for crossings between steps. A continued run with the same predicate goes on watching.
     """
     return _FirstPassage(_checks.function("predicate", predicate))
 

@@ -1,3 +1,5 @@
+import signal
+
 import jax
 import pytest
 from hypothesis import settings
@@ -34,3 +36,9 @@ def shared_compilation_cache():
     if not jax.config.jax_enable_compilation_cache:
         jax.config.update("jax_enable_compilation_cache", True)
         compilation_cache.reset_cache()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c():
+    """A shell starts background jobs with Ctrl-C ignored, and the tests that press it would never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import jaxdiff as jd
-from jaxdiff._jaxprs import equations, footprint
+from jaxdiff._jaxpr.inspection import footprint
+from jaxdiff._jaxpr.interpreter import equations
 from jaxdiff.ensemble import fused, layout
-from jaxdiff.ensemble.scalars import scalarize
+from jaxdiff._jaxpr.scalars import scalarize
 from tests.h100 import as_if_on_gpu
 from tests.oracles import assert_same, bowl, quartic
 from tests.test_lanes import FUNCTIONS

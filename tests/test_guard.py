@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import jaxdiff as jd
-from jaxdiff._jaxprs import has_walls
 from tests.oracles import assert_same, bowl, errors_from, quartic
 
 tolerant = pytest.mark.filterwarnings("ignore::jaxdiff.SimulationWarning")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxdiff import _vector_math
-from jaxdiff._lanes import map_lanes
+from jaxdiff._jaxpr import vector_math
+from jaxdiff._jaxpr.lanes import map_lanes
 from tests.oracles import assert_same
 
 RANDOM = np.random.default_rng(0)
@@ -60,7 +60,7 @@ def test_values_and_gradients_are_those_of_vmap(function, float64):
 @pytest.mark.parametrize(("dtype", "reach"), [(np.float32, 1e4), (np.float64, 1e8)])
 @pytest.mark.parametrize("name", ["sin", "cos"])
 def test_trigonometry_keeps_its_digits(name, dtype, reach, float64):
-    ours, eps = jax.jit(getattr(_vector_math, name)), np.finfo(dtype).eps
+    ours, eps = jax.jit(getattr(vector_math, name)), np.finfo(dtype).eps
     x = (np.geomspace(1e-8, reach, 200_000) * RANDOM.choice([-1, 1], 200_000)).astype(dtype)
     np.testing.assert_allclose(ours(x), getattr(np, name)(x.astype(float)), rtol=3 * eps, atol=eps * 1e-2)
     far = np.geomspace(reach, 1e37, 10_000).astype(dtype)

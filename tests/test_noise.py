@@ -8,7 +8,7 @@ from scipy import stats
 
 import jaxdiff as jd
 from jaxdiff import noise
-from jaxdiff._philox import philox
+from jaxdiff._jaxpr.philox import philox
 
 WORDS = st.integers(0, 2**32 - 1)
 

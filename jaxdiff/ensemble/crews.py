@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from jax.sharding import PartitionSpec as P
 
+from jaxdiff._jaxpr.tracing import bounded_jit
+from jaxdiff._settings import own_settings
 from jaxdiff._trees import Sealed
 from jaxdiff.ensemble.host import threads
 from jaxdiff.ensemble.job import Particle
@@ -51,7 +53,9 @@ class Threads:
     def compile(self, clock: Clock, width: int) -> None:
         """Traced here, since JAX's settings belong to the calling thread, and compiled side by side."""
         if self.pool:
-            joining = self.pool.submit(_call.lower(Slabs.join, self.plan, self.job, self.slabs, clock.count).compile)
+            joining = self.pool.submit(
+                _call.jitted.lower(Slabs.join, self.plan, self.job, self.slabs, clock.count).compile
+            )
             example = (self.job, self.slabs[0], self.firsts[0], clock, np.zeros(width, np.int32), np.int32(0))
             self._advance = _jitted(_advance_slab, self.plan.layout).lower(self.plan, *example).compile()
             self._join = joining.result()
@@ -60,7 +64,7 @@ class Threads:
         clock = self._place(clock)  # here, since the pool's threads would round a float64 to their own precision
         calls = [(self.job, *slab, clock, stops, legs) for slab in zip(self.slabs, self.firsts, strict=True)]
         each: Callable = self.pool.map if self.pool else map
-        ends = list(each(lambda call: jax.block_until_ready(self._advance(*call)), calls))
+        ends = list(each(own_settings()(lambda call: jax.block_until_ready(self._advance(*call))), calls))
         self.slabs, self.summaries = [end.slab for end in ends], [end.summaries for end in ends]
         return ends[0]
 
@@ -71,7 +75,7 @@ class Threads:
         return self._join(self.plan, self.job, self.slabs, count)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(bounded_jit, static_argnums=0)
 def _call(method: Callable, plan: Plan, job: Sealed, *args: Any) -> Any:
     return method(plan.slabs(job.content), *(arg.content if isinstance(arg, Sealed) else arg for arg in args))
 
@@ -120,7 +124,7 @@ def _join(slabs: Slabs, slab_and_count: tuple) -> Particle:
     return slabs.join([slab], count)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(bounded_jit, static_argnums=(0, 1, 2))
 def _call_on_mesh(function: Callable, in_spec: Any, out_spec: P, plan: Plan, job: Sealed, argument: Any) -> Any:
     def on_device(job: Sealed, argument: Any) -> Any:
         return function(plan.slabs(job.content), argument)
@@ -141,9 +145,9 @@ def _advance_mesh(plan: Plan, job: Sealed, slab: Any, *shared: Any) -> Progress:
 
 
 def _jitted(advance: Callable, layout: Layout) -> Any:
-    return _jit_with_options(advance, tuple(layout.compiler_options.items()))
+    return _jit_with_options(advance, tuple(layout.compiler_options.items())).jitted
 
 
 @functools.cache
 def _jit_with_options(advance: Callable, options: tuple) -> Any:
-    return jax.jit(advance, static_argnums=0, donate_argnums=2, compiler_options=dict(options))
+    return bounded_jit(advance, static_argnums=0, donate_argnums=2, compiler_options=dict(options))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec as P
 
+from jaxdiff._jaxpr.tracing import bounded_jit
 from jaxdiff._progress import progress_bar
 from jaxdiff._trees import Sealed
 from jaxdiff.ensemble.checkpoint.saver import Saver
@@ -81,7 +82,7 @@ def run_purely(job: Sealed, origin: Sealed, plan: Plan, records: Records) -> Out
     return _run_purely(plan, legs, job, origin, records.stops.astype(np.int32))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(bounded_jit, static_argnums=(0, 1))
 def _run_purely(plan: Plan, legs: int, job: Sealed, origin: Sealed, stops: jax.Array) -> Outcome:
     run = functools.partial(_run_slab, plan, legs)
     if not (split := plan.split):

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxdiff import _checks
+from jaxdiff._jaxpr.frozen import hoisted
 from jaxdiff._trees import PyTree
 from jaxdiff.noise import STEP_KEYS, Draw, Keys
 from jaxdiff.steppers.protocol import Kernel, Rule, State, Stepper, Walker, all_finite, move_or_stop
@@ -15,7 +15,7 @@ class Foreign(Kernel):
     """Moves the user's whole state, with a fresh key for each particle and step."""
 
     def __init__(self, stepper: Stepper) -> None:
-        self.stepper = stepper
+        self.step = hoisted(stepper.step)
         self.draws = {"key": Draw(STEP_KEYS, 2)}
 
     def pack(self, state: Any) -> Walker:
@@ -28,7 +28,7 @@ class Foreign(Kernel):
         return walker.x.position
 
     def advance(self, walker: Walker, noise: dict[str, jax.Array], coefficients: None, count: jax.Array) -> Walker:
-        state = _checks.call_traced("the stepper", self.stepper.step, Keys.wrap(noise["key"]), walker.x)
+        state = self.step(Keys.wrap(noise["key"]), walker.x)
         before, after = (jax.tree.map(jnp.shape, tree) for tree in (walker.x, state))
         if jax.tree.flatten(before) != jax.tree.flatten(after):
             raise ValueError(f"the stepper's step must keep the shapes of its state, but turned {before} into {after}")

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdiff._jaxprs import instructions
+from jaxdiff._jaxpr.inspection import instructions
+from jaxdiff._jaxpr.opaque import call_opaquely
+from jaxdiff._jaxpr.scalars import from_scalars, scalarize, to_scalars
 from jaxdiff._trees import PyTree, select
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, groups_met, quotient, row
-from jaxdiff.ensemble.opaque import call_opaquely
-from jaxdiff.ensemble.scalars import from_scalars, scalarize, to_scalars
 from jaxdiff.noise import Draw
 
 _MOST_STEPS = 16  # in one kernel; a power of two, as the spans of the noise are
@@ -85,7 +85,7 @@ class FusedSteps:
         traced = step.trace(self.parts, jax.ShapeDtypeStruct((self.layout.lanes,), jnp.uint32), shared, zero, zero)
         # A long kernel takes seconds to compile, which only a large ensemble's usual path repays.
         sparing = is_fallback or self.layout.lanes < _LARGE_BLOCK
-        affordable = (_MOST_INSTRUCTIONS // 2 if sparing else _MOST_INSTRUCTIONS) // instructions(traced.jaxpr.jaxpr)
+        affordable = (_MOST_INSTRUCTIONS // 2 if sparing else _MOST_INSTRUCTIONS) // instructions(traced.jaxpr)
         # Whole arrays do not fuse from step to step, but two steps share their hashes.
         most = min(_MOST_STEPS if self.layout.in_registers else 2, affordable, self.layout.leg)
         return 2 ** (max(most, 1).bit_length() - 1)

@@ -3,6 +3,9 @@
 import warnings
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 from jaxdiff import _laws
 from jaxdiff.steppers.approximation import Approximation
 from jaxdiff.steppers.guard import MILDEST_CUT, GuardMemory
@@ -10,6 +13,8 @@ from jaxdiff.steppers.metropolis import MetropolisMemory
 
 _NOTABLE_SHARE = 1e-3
 _STUCK_STEPS = 100
+# Where the step times the curvature is s, Euler's variance is too large by s / (2 − s).
+_FAR_OFF, _ACCURATE = 0.7, 0.1  # by a half, and by 5%
 
 
 class SimulationWarning(RuntimeWarning):
@@ -23,10 +28,11 @@ class Health(NamedTuple):
     cuts: Any = 0.0
     """Summed over the particles that are still limited."""
     stuck: Any = 0
+    acceptance: Any = None
 
 
-def examine(memory: Any, diverged: Any, count: Any, steps: int) -> Health:
-    """The health of an ensemble that has just taken `steps` steps. The arrays are all JAX's or all NumPy's."""
+def examine(memory: Any, earlier: Any, diverged: Any, count: Any, steps: int) -> Health:
+    """Of an ensemble that has just taken `steps` steps, from the `earlier` memory. The arrays are JAX's or NumPy's."""
     xp = diverged.__array_namespace__()
     health = Health(xp.count_nonzero(diverged))
     if isinstance(memory, GuardMemory):
@@ -35,17 +41,33 @@ def examine(memory: Any, diverged: Any, count: Any, steps: int) -> Health:
         cuts = xp.sum(memory.cut_to * still)
         return Health(health.diverged, xp.count_nonzero(memory.limited), xp.count_nonzero(still), cuts)
     if isinstance(memory, MetropolisMemory):
-        stuck = (memory.accepted == 0) & (memory.rejected >= _STUCK_STEPS) & ~diverged
-        return health._replace(stuck=xp.count_nonzero(stuck))
+        accepted = memory.accepted - (earlier.accepted if isinstance(earlier, MetropolisMemory) else 0)
+        stuck = ((accepted == 0) & (steps >= _STUCK_STEPS)) | (
+            (memory.accepted == 0) & (memory.rejected >= _STUCK_STEPS)
+        )
+        acceptance = xp.mean(accepted, dtype=jax.dtypes.result_type(float)) / max(steps, 1)
+        return health._replace(stuck=xp.count_nonzero(stuck & ~diverged), acceptance=acceptance)
     return health
 
 
-def warn(health: Health, stepper: Any, particles: int, count: int) -> None:
+def warn(health: Health, stepper: Any, particles: int, count: int, stiffness: np.ndarray) -> None:
+    """`stiffness` is the step times the largest curvature, for each of some particles."""
+
     def say(number: Any, message: str) -> None:
-        warnings.warn(f"{int(number):,} of {particles:,} particles {message}", SimulationWarning, stacklevel=4)
+        subject = "The particles" if number is None else f"{int(number):,} of {particles:,} particles"
+        warnings.warn(f"{subject} {message}", SimulationWarning, stacklevel=6)
+
+    def advice(factor: float) -> str:
+        if stiffness.size:
+            factor = min(factor, _ACCURATE / max(np.quantile(stiffness, 0.75), _FAR_OFF))
+        step_size = _laws.evaluate("step_size", getattr(stepper, "step_size", 1.0), count - 1)
+        return f"Try step_size={float(step_size) * factor:.2g}."
 
     if int(health.diverged):
-        cure = "Check that the potential is finite where they start and bounded below, and no schedule turns negative."
+        cure = (
+            "Check that the potential and its gradient are finite where they start, that it is bounded below, and that "
+            "no schedule turns negative or overflows."
+        )
         if isinstance(stepper, Approximation):
             cure = (
                 "Check that the measurements are finite and that the width is not lost in the rounding of x, and lower "
@@ -54,11 +76,11 @@ def warn(health: Health, stepper: Any, particles: int, count: int) -> None:
         stopped = "diverged and were stopped at their last finite position; observables leave them out."
         say(health.diverged, f"{stopped} {cure}")
     if int(health.still_limited) > _NOTABLE_SHARE * particles:
-        step_size = _laws.evaluate("step_size", getattr(stepper, "step_size", 1.0), count - 1)
-        stable = float(step_size) * float(health.cuts) / int(health.still_limited) / 2
-        say(
-            health.still_limited,
-            f"still had their steps limited at the end of the run, so their law is off. Try step_size={stable:.2g}.",
-        )
+        stable = float(health.cuts) / int(health.still_limited) / 2
+        limited = "still had their steps limited at the end of the run, so their law is off."
+        say(health.still_limited, f"{limited} {advice(stable)}")
+    elif stiffness.size and (usual := np.clip(stiffness, 0, 1.99).mean()) > _FAR_OFF:
+        wide = f"along their stiffest direction the variance is about {2 / (2 - usual):.2g} times the true one."
+        say(None, f"take steps so long that their law is far off: {wide} {advice(1)}")
     if int(health.stuck) > _NOTABLE_SHARE * particles:
         say(health.stuck, "never moved: the Metropolis test rejected every proposal. Try a smaller step_size.")

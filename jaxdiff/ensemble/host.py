@@ -10,19 +10,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from jaxdiff._trees import is_traced
 from jaxdiff.ensemble.layout import cpu_cores
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-
-def is_top_level() -> bool:
-    """Whether no JAX transformation is under way. The arguments cannot tell: a potential may close over a tracer."""
-    here = get_opaque_trace_state()
-    with jax.core.eval_context():
-        return here == get_opaque_trace_state()
 
 
 def device_of(tree: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdiff import _checks, noise
-from jaxdiff._trees import PyTree, as_position, flatten_exactly, pytree, static
+from jaxdiff import noise
+from jaxdiff._trees import PyTree, as_position, flatten_exactly, pytree, select, static
 from jaxdiff.ensemble.run import Clock
 from jaxdiff.observe import Observable, Watcher
 from jaxdiff.steppers.approximation import Approximation
@@ -49,15 +49,19 @@ class Origin:
     particles: int = static()
     first: Any = None
     """The index of the source's first row, if it holds only one device's share."""
+    notes: tuple = ()
+    """For each observable that goes on from an earlier run, the notes that it has taken; None for the others."""
 
     @property
     def has_rows(self) -> bool:
         return self.kind not in ("point", "sampler")
 
-    def row(self, index: jax.Array) -> PyTree:
+    def row(self, index: jax.Array, of: PyTree = None) -> PyTree:
+        """Of the source, unless other rows are given."""
         index = index if self.first is None else index - self.first
+        rows = self.source if of is None else of
         return jax.tree.map(
-            lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), self.source
+            lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), rows
         )
 
 
@@ -76,9 +80,14 @@ def start_particle(job: Job, origin: Origin, index: jax.Array) -> Particle:
         state = _hand_over(job.stepper, state)
     else:
         x = _starting_point(job, origin, index)
-        state, diverged = _initial_state(job.stepper, x), ~all_finite(x)
-    notes = (o.start(state.position, job.began.time) if isinstance(o, Watcher) else None for o in job.observables)
-    return Particle(state, diverged, tuple(notes))
+        state, diverged = initial_state(job.stepper, x), ~all_finite(x)
+
+    def first_note(observable: Any, earlier: PyTree) -> PyTree:
+        note = observable.start(state.position, job.began.time) if isinstance(observable, Watcher) else None
+        return note if earlier is None else select(observable.is_resumed, origin.row(index, earlier), note)
+
+    earlier = origin.notes or [None] * len(job.observables)
+    return Particle(state, diverged, tuple(map(first_note, job.observables, earlier)))
 
 
 def _starting_point(job: Job, origin: Origin, index: jax.Array) -> PyTree:
@@ -87,10 +96,10 @@ def _starting_point(job: Job, origin: Origin, index: jax.Array) -> PyTree:
     if origin.kind == "point":
         return origin.source
     key = noise.Keys.wrap(noise.Draw(noise.START_KEYS, 2).once(job.seed, index, 0))
-    return as_position("x0(key)", _checks.call_traced("x0(key)", origin.source, key))
+    return as_position("x0(key)", origin.source(key))
 
 
-def _initial_state(stepper: Stepper, x: PyTree) -> Any:
+def initial_state(stepper: Stepper, x: PyTree) -> Any:
     state = stepper.init(jax.tree.map(jnp.asarray, x))
     if isinstance(stepper, Rule):
         state = state._replace(recall=None)  # the loop carries the reading itself
@@ -101,12 +110,10 @@ def _initial_state(stepper: Stepper, x: PyTree) -> Any:
 
 def _hand_over(stepper: Stepper, state: Any) -> Any:
     """An earlier run's state, for a stepper that may be of another kind or have another domain."""
-    fresh = _initial_state(stepper, state.position)
+    fresh = initial_state(stepper, state.position)
     if isinstance(fresh, State) and isinstance(state, State):
         state = state._replace(recall=fresh.recall)
     same = flatten_exactly(fresh)[1] == flatten_exactly(state)[1]
     if isinstance(stepper, Rule) and isinstance(state, State):
         return state._replace(position=fresh.position, memory=state.memory if same else fresh.memory)
-    if not same:
-        raise TypeError("x0 is the state of another kind of stepper; give run.positions to start this one afresh")
     return state

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from jaxdiff._jaxprs import equations, footprint
+from jaxdiff._jaxpr.inspection import footprint, is_pure, multiplies_matrices
 from jaxdiff.ensemble.records import Spacing
 from jaxdiff.steppers.protocol import Kernel
 
@@ -53,6 +53,14 @@ class Layout:
     on_cpu: bool
     records: int = 1
     """In each leg, at equal gaps. If there are several, a block leaves a trail of snapshots."""
+    in_registers: bool = False
+    """Whether a GPU takes a particle apart into scalars."""
+    on_mesh: bool = False
+
+    @property
+    def share(self) -> int:
+        """The particles that a slab has room for. On a mesh that leaves out the padding of its blocks."""
+        return -(-self.particles // self.slabs) if self.on_mesh else self.slab_size
 
     @property
     def has_trail(self) -> bool:
@@ -65,11 +73,6 @@ class Layout:
     @property
     def slab_size(self) -> int:
         return self.blocks * self.lanes
-
-    @property
-    def in_registers(self) -> bool:
-        """Whether a GPU takes a particle apart into scalars."""
-        return not self.on_cpu and self.work <= _REGISTER_WORK
 
     @property
     def compiler_options(self) -> dict[str, Any]:
@@ -94,13 +97,13 @@ def cpu_cores() -> int:
 def choose_layout(kernel: Kernel, step: Any, particles: int, spacing: Spacing, threads: int, on_cpu: bool) -> Layout:
     """The layout for a kernel whose one step has the given jaxpr."""
     numbers = sum(draw.size for draw in kernel.draws.values())
-    work, widest = footprint(step.jaxpr)
+    work, widest = footprint(step)
     work += 30 * numbers
     span = max((draw.source.span for draw in kernel.draws.values()), default=1)
     if not on_cpu:
-        return _gpu_layout(particles, numbers, max(span, 8), spacing.gap, work, widest)
+        return _gpu_layout(particles, numbers, max(span, 8), spacing.gap, work, widest, is_pure(step))
 
-    multiplies = any(equation.primitive.name == "dot_general" for equation in equations(step))
+    multiplies = multiplies_matrices(step)
     hashes = sum(draw.size * span // draw.source.span for draw in kernel.draws.values())  # in the shortest batch
     fitting = min(_BLOCK_BYTES // widest, _BATCH_HASHES // max(hashes, 1))
     lanes = min(max(fitting, _MATRIX_LANES if multiplies else _MIN_LANES), _MAX_LANES)
@@ -136,8 +139,8 @@ def _even_part(gap: int, longest: int) -> int:
     return math.ceil(gap / math.ceil(gap / longest))
 
 
-def _gpu_layout(particles: int, numbers: int, batch: int, gap: int, work: int, widest: int) -> Layout:
-    in_registers = work <= _REGISTER_WORK
+def _gpu_layout(particles: int, numbers: int, batch: int, gap: int, work: int, widest: int, is_pure: bool) -> Layout:
+    in_registers = is_pure and work <= _REGISTER_WORK
     blocks = math.ceil(particles / min(max(_GPU_BLOCK_BYTES // widest, 1), _GPU_LANES))
     lanes = math.ceil(particles / blocks)
     if in_registers and numbers > 1:
@@ -146,7 +149,7 @@ def _gpu_layout(particles: int, numbers: int, batch: int, gap: int, work: int, w
         lanes = _round_up(lanes, 32)
     leg_work = _REGISTER_LEG_WORK if in_registers else _STREAMING_LEG_WORK
     leg = min(_GPU_LEG, max(leg_work // (particles * work), 2), gap)
-    return Layout(particles, 1, math.ceil(particles / lanes), lanes, batch, leg, work, widest, on_cpu=False)
+    return Layout(particles, 1, math.ceil(particles / lanes), lanes, batch, leg, work, widest, False, 1, in_registers)
 
 
 def _round_up(number: int, multiple: int) -> int:

@@ -45,11 +45,15 @@ class Mover(NamedTuple):
         self, advance: Callable, particle: Block, noise: dict, coefficients: Any, time: jax.Array, count: jax.Array
     ) -> Block:
         walker = advance(particle.walker, noise, coefficients, count)
-        notes = (
-            observable.watch(note, self.kernel.position(walker), time) if isinstance(observable, Watcher) else None
-            for observable, note in zip(self.observables, particle.notes, strict=True)
-        )
-        return Block(walker, tuple(notes))
+
+        def watch(observable: Observable, note: PyTree) -> PyTree:
+            if not isinstance(observable, Watcher):
+                return None
+            note = observable.watch(note, self.kernel.position(walker), time)
+            ahead = self.kernel.ahead(particle.walker, walker, coefficients) if observable.follows_path else None
+            return note if ahead is None else observable.watch(note, lax.stop_gradient(ahead), time)
+
+        return Block(walker, tuple(map(watch, self.observables, particle.notes)))
 
     def draw(self, particles: jax.Array, begin: jax.Array, steps: int) -> dict[str, jax.Array]:
         """Packed noise, with the axes (group of steps, coordinate, particle), from the group of step `begin` on."""

@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdiff._derivatives import with_derivative_of
-from jaxdiff._jaxprs import full_precision
-from jaxdiff._lanes import over_block
+from jaxdiff._jaxpr.derivatives import with_derivative_of
+from jaxdiff._jaxpr.lanes import over_block
+from jaxdiff._settings import full_precision
 from jaxdiff.ensemble.fused import FusedSteps
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, groups_met, quotient, row, with_rows

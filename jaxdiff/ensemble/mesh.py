@@ -50,16 +50,6 @@ def _arrays(tree: PyTree) -> list[jax.Array]:
     return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
 
 
-def shapes_of(tree: PyTree) -> PyTree:
-    """The arrays' types, without their place on a mesh."""
-
-    def shape(leaf: Any) -> Any:
-        aval = jax.typeof(leaf)
-        return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
-
-    return jax.tree.map(shape, tree)
-
-
 @dataclasses.dataclass(frozen=True)
 class Split:
     """How an ensemble lies on a mesh."""
@@ -131,7 +121,7 @@ class DeviceSlab(Slabs):
     """One device's part of a run, for use inside `Split.map`."""
 
     def __init__(self, job: Job, layout: Layout, point: PyTree, differentiable: bool, split: Split) -> None:
-        super().__init__(job, layout, point, differentiable, split.share)
+        super().__init__(job, layout, point, differentiable)
         self.split = split
 
     def make(self, origin: Origin, first: jax.Array) -> Block:

@@ -7,16 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxdiff._indices import check_indices
-from jaxdiff._trees import Sealed, flatten_exactly, nbytes
+from jaxdiff._jaxpr.tracing import bounded_jit
+from jaxdiff._trees import PyTree, Sealed, flatten_exactly, nbytes
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.host import memory_of
-from jaxdiff.ensemble.job import Job, start_particle
+from jaxdiff.ensemble.job import Job, Particle, start_particle
 from jaxdiff.ensemble.layout import Layout, choose_layout
 from jaxdiff.ensemble.mesh import DeviceSlab, Split
 from jaxdiff.ensemble.records import Spacing
 from jaxdiff.ensemble.slab import Slabs
-from jaxdiff.observe import Watcher
 
 
 @jax.tree_util.register_static
@@ -30,8 +29,6 @@ class Plan:
     """For one slab and one record."""
     record_bytes: int
     split: Split | None
-    code: str = ""
-    """A digest of the user's functions, where it matters that a change in them recompiles."""
 
     def slabs(self, job: Job, differentiable: bool = False) -> Slabs:
         (structure, _), leaves = self.point
@@ -57,35 +54,41 @@ class Plan:
             )
 
 
-@functools.partial(jax.jit, static_argnames=("spacing", "threads", "on_cpu", "split"))
-def make_plan(
-    sealed_job: Sealed, sealed_origin: Sealed, spacing: Spacing, threads: int, on_cpu: bool, split: Split | None
-) -> Plan:
-    """Jitted only so that JAX caches it by shapes; call it through `eval_shape`."""
-    job, origin, zero = sealed_job.content, sealed_origin.content, jnp.int32(0)
-    particle = start_particle(job, origin, zero)
-    point = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), particle.state.position)
-    kernel = kernel_of(job.stepper, point)
-    noise = {name: draw.shape for name, draw in kernel.draws.items()}
+def lay_out(job: Sealed, origin: Sealed, spacing: Spacing, threads: int, on_cpu: bool, split: Split | None) -> Layout:
+    """Only the shapes matter. It is jitted so that JAX remembers the answer by them, as it does the plan."""
+    return _lay_out.jitted.eval_shape(job, origin, spacing, threads, on_cpu, split)
+
+
+def make_plan(job: Sealed, origin: Sealed, layout: Layout, split: Split | None) -> Plan:
+    return _make_plan.jitted.eval_shape(job, origin, layout, split)
+
+
+@functools.partial(bounded_jit, static_argnums=(2, 3, 4, 5))
+def _lay_out(job: Sealed, origin: Sealed, spacing: Spacing, threads: int, on_cpu: bool, split: Split | None) -> Layout:
+    zero, particles = jnp.int32(0), origin.content.particles
+    particle = start_particle(job.content, origin.content, zero)
+    kernel = kernel_of(job.content.stepper, _point_of(particle))
     coefficients = kernel.coefficients(zero)
 
     def step(state: Any, noise: dict[str, jax.Array]) -> Any:
         return kernel.advance(kernel.read(kernel.pack(state)), noise, coefficients, zero)
 
-    def observe(x: Any) -> list:
-        pairs, time = zip(job.observables, particle.notes, strict=True), job.began.time
-        return [o.watch(n, x, time) if isinstance(o, Watcher) else o.measure(x, job.stepper) for o, n in pairs]
+    traced = jax.make_jaxpr(step)(particle.state, {name: draw.shape for name, draw in kernel.draws.items()})
+    if not split:
+        return choose_layout(kernel, traced, particles, spacing, threads, on_cpu)
+    layout = choose_layout(kernel, traced, split.share, spacing, 1, on_cpu)
+    return dataclasses.replace(layout, particles=particles, slabs=split.mesh.size, on_mesh=True)
 
-    traced = jax.make_jaxpr(step)(particle.state, noise)
-    check_indices("a function given to the stepper", traced)
-    check_indices("an observable", jax.make_jaxpr(observe)(point))
-    if split:
-        layout = choose_layout(kernel, traced, split.share, spacing, 1, on_cpu)
-        layout = dataclasses.replace(layout, particles=origin.particles, slabs=split.mesh.size)
-    else:
-        layout = choose_layout(kernel, traced, origin.particles, spacing, threads, on_cpu)
-    slabs = Slabs(job, layout, point, share=split.share if split else None)
 
+@functools.partial(bounded_jit, static_argnums=(2, 3))
+def _make_plan(sealed_job: Sealed, sealed_origin: Sealed, layout: Layout, split: Split | None) -> Plan:
+    job, origin = sealed_job.content, sealed_origin.content
+    particle = start_particle(job, origin, jnp.int32(0))
+    slabs = Slabs(job, layout, point := _point_of(particle))
     summaries, records = jax.eval_shape(lambda: slabs.first_record(origin)) if job.observables else ((), ())
     leaves, structure = flatten_exactly(point)
-    return Plan(slabs.layout, (structure, tuple(leaves)), nbytes(particle), nbytes(summaries), nbytes(records), split)
+    return Plan(layout, (structure, tuple(leaves)), nbytes(particle), nbytes(summaries), nbytes(records), split)
+
+
+def _point_of(particle: Particle) -> PyTree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), particle.state.position)

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from jaxdiff._trees import PyTree, pytree
 
@@ -32,6 +31,14 @@ class Outcome(NamedTuple):
     """With one row for each stop."""
 
 
+class Watch(NamedTuple):
+    """What an observable such as `first_passage` has seen, for a continued run that looks for the same thing."""
+
+    signature: Any
+    since: Any
+    notes: Any
+
+
 @pytree
 class Ensemble:
     """All that a run needs to go on. It holds plain arrays only, so any pytree serialiser can store it."""
@@ -42,6 +49,7 @@ class Ensemble:
     """One flag for each particle."""
     clock: Clock
     seed: jax.Array
+    watches: tuple[Watch, ...] = ()
 
     @property
     def position(self) -> PyTree:
@@ -72,6 +80,7 @@ class Run:
     """How many particles have had a step refused by the guard."""
     still_limited: jax.Array
     """How many had their step cut near the end of the run."""
+    _acceptance: jax.Array | None = None
 
     @property
     def positions(self) -> PyTree:
@@ -80,9 +89,7 @@ class Run:
 
     @property
     def acceptance(self) -> jax.Array:
-        """The share of proposals that the Metropolis test has accepted."""
-        memory = getattr(self.state.particles, "memory", None)
-        if not hasattr(memory, "accepted"):
+        """The share of this call's proposals that the Metropolis test has accepted."""
+        if self._acceptance is None:
             raise AttributeError("only a run with a Metropolis test has an acceptance rate")
-        assert memory is not None
-        return jnp.mean(memory.accepted / jnp.maximum(memory.accepted + memory.rejected, 1), axis=-1)
+        return self._acceptance

@@ -1,6 +1,7 @@
 """`simulate`: check the arguments, pick a driver, and put the result together."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from typing import Any
@@ -10,22 +11,28 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdiff import _checks, noise
-from jaxdiff._jaxprs import full_precision
-from jaxdiff._trees import Sealed, as_position, as_tree, is_traced
-from jaxdiff.ensemble import drivers, health
+from jaxdiff._digests import hash_sum
+from jaxdiff._jaxpr.derivatives import nan_derivative
+from jaxdiff._jaxpr.frozen import shapes_of
+from jaxdiff._jaxpr.tracing import is_top_level
+from jaxdiff._settings import full_precision, own_settings
+from jaxdiff._trees import PyTree, Sealed, as_position, as_tree, is_traced
+from jaxdiff.ensemble import drivers, health, present
+from jaxdiff.ensemble.accuracy import Sample
 from jaxdiff.ensemble.checkpoint.saver import Saver
 from jaxdiff.ensemble.checkpoint.store import as_folder
-from jaxdiff.ensemble.host import device_of, is_top_level
+from jaxdiff.ensemble.host import device_of
 from jaxdiff.ensemble.job import Job, Origin
 from jaxdiff.ensemble.layout import cpu_cores
-from jaxdiff.ensemble.mesh import Split, choose_mesh, shapes_of
-from jaxdiff.ensemble.plan import make_plan
+from jaxdiff.ensemble.mesh import Split, choose_mesh
+from jaxdiff.ensemble.plan import Plan, lay_out, make_plan
 from jaxdiff.ensemble.records import Records
-from jaxdiff.ensemble.run import Clock, Ensemble, Run
-from jaxdiff.observe import Observable
+from jaxdiff.ensemble.run import Clock, Ensemble, Run, Watch
+from jaxdiff.observe import Observable, check_complete
 from jaxdiff.steppers.protocol import Rule, State, Stepper
 
 
+@own_settings()
 def simulate(
     stepper: Stepper,
     x0: Any,
@@ -49,7 +56,8 @@ def simulate(
         x0: starting positions, with a leading particle axis on every leaf; or an earlier `run.state`, to go on.
         steps: how many steps to take.
         particles: the size of the ensemble, if x0 is one point or a function of a key that draws one.
-        seed: an int or a JAX key; 0 if left out. A continued run keeps its own noise unless given a seed.
+        seed: an int or a JAX key. Left out, it is 0, or a digest of x0 if that is an ensemble of different
+            positions. A continued run keeps its own noise unless given a seed.
         observe: a dict of observables from `jd.observe`.
         every: the interval between records, or a list of steps, counted from the start of this call. With an
             interval the last step is recorded too; left out, only the last step is.
@@ -61,7 +69,8 @@ def simulate(
         A `Run`, with the final `positions`, the records in `observed`, and the `state` from which to go on.
 
     Warns:
-        SimulationWarning: in a direct call, if particles diverged, were limited to the end, or never moved.
+        SimulationWarning: in a direct call, if particles diverged, were limited to the end or never moved, or if the
+            step size leaves their law far off.
 
     >>> import jaxdiff as jd
     >>> stepper = jd.langevin(lambda x: x**2 / 2, step_size=0.01, temperature=1.0)
@@ -84,50 +93,109 @@ def simulate(
     began = earlier.clock if earlier else Clock(np.zeros((), np.int32), zero, zero)
     if not is_traced(began.count) and int(began.count) + steps > _checks.MAX_COUNT:
         raise ValueError(f"steps: a run can take {_checks.MAX_COUNT:,} in all, and has taken {int(began.count):,}")
-    words = earlier.seed if earlier and seed is None else noise.seed_words(0 if seed is None else seed)
-    job, sealed_origin = Sealed(Job(stepper, observables, words, began)), Sealed(origin)
+    words = noise.seed_words(seed) if seed is not None else earlier.seed if earlier else _default_seed(origin)
+    written = Job(stepper, observables, words, began)
 
     direct, device = is_top_level(), device_of(origin.source)
     if folder and not direct:
         raise ValueError(
             "checkpoint needs a direct call; under jit, vmap or grad, simulate is one loop that cannot save"
         )
-    mesh = choose_mesh(mesh, job.content, origin, device, direct)
+    mesh = choose_mesh(mesh, written, origin, device, direct)
     split = None if mesh is None else Split(mesh, origin.particles)
     device = mesh.local_devices[0] if isinstance(mesh, jax.sharding.Mesh) else device
-    shapes = shapes_of((job, sealed_origin)) if split else (job, sealed_origin)
-    threads = cpu_cores() if direct else 1
+    on_cpu = device.platform == "cpu"
     spacing = records.spacing(exact=not direct, may_group=not folder)  # a save must suit every layout
-    plan = make_plan.eval_shape(*shapes, spacing, threads, device.platform == "cpu", split)
-    plan.check_fits(len(records), device)
-    with contextlib.nullcontext() if plan.layout.on_cpu else full_precision():
+
+    def as_shapes(*parts: Any) -> Any:
+        return shapes_of(tuple(map(Sealed, parts))) if split else map(Sealed, parts)
+
+    with contextlib.nullcontext() if on_cpu else full_precision():
+        frozen, start, point = present.frozen_start(stepper, origin)
+        job = Job(frozen, (), words, began)
+        layout = lay_out(*as_shapes(job, start), spacing, cpu_cores() if direct else 1, on_cpu, split)
+        watching = [present.frozen_observable(o, stepper, point, began.time, layout) for o in observables]
+        watching, watches = present.resume(watching, earlier.watches if earlier else ())
+        job = dataclasses.replace(job, observables=watching)
+        start = dataclasses.replace(start, notes=tuple(watch and watch.notes for watch in watches))
+        plan = make_plan(*as_shapes(job, start), layout, split)
+        plan.check_fits(len(records), device)
         if direct:
-            saver = Saver(folder, job.content, origin, names, plan, records) if folder else None
-            with saver.running() if saver else contextlib.nullcontext():
-                rounds = saver.plan if saver else plan
-                outcome = drivers.run_from_host(job, sealed_origin, rounds, records, progress, saver)
+            saver = Saver(folder, written, origin, names, plan, records) if folder else None
+            with saver.running(job, start, has_seed=seed is not None) if saver else contextlib.nullcontext(job) as job:
+                outcome = drivers.run_from_host(Sealed(job), Sealed(start), plan, records, progress, saver)
         else:
-            outcome = drivers.run_purely(job, sealed_origin, plan, records)
+            outcome = drivers.run_purely(Sealed(job), Sealed(start), plan, records)
 
     (states, diverged, notes), clock = outcome.particles, outcome.clock
-    symptoms = (getattr(states, "memory", None), diverged, clock.count)
-    if direct and plan.layout.on_cpu and not split:
+    symptoms = (getattr(states, "memory", None), getattr(earlier and earlier.particles, "memory", None), diverged)
+    if direct and on_cpu and not split:
         symptoms = jax.tree.map(np.asarray, symptoms)  # views, on which NumPy needs no compiling
-    report = health.examine(*symptoms, steps)
-    if direct:
-        health.warn(report, stepper, origin.particles, int(clock.count))
+    report = health.examine(*symptoms, np.asarray(clock.count) if direct else clock.count, steps)
 
     counts = (np.asarray(began.count) if direct else began.count) + records.stops.astype(np.int32)
     counts, times, rows = jax.tree.map(lambda leaf: leaf[: len(records)], (counts, outcome.times, outcome.records))
-    return Run(
-        state=Ensemble(states, diverged, clock, words),
+    kept = [Watch(w.signature, o.since, own) for w, o, own in zip(watches, job.observables, notes, strict=True) if w]
+    if not direct:
+        rows, notes = _withhold_jumps(observables, (rows, notes), states.position)
+    run = Run(
+        state=Ensemble(states, diverged, clock, job.seed, tuple(kept)),
         observed=structure.unflatten(o.finish(*parts) for o, *parts in zip(observables, rows, notes, strict=True)),
         steps=counts,
         times=times,
         diverged=report.diverged,
         limited=report.limited,
         still_limited=report.still_limited,
+        _acceptance=report.acceptance,
     )
+    if direct:
+        _judge(run, report, job, point, plan, steps)
+    return run
+
+
+def _judge(run: Run, report: health.Health, job: Job, point: PyTree, plan: Plan, steps: int) -> None:
+    """Raise if the results are wrong, and warn if they are not what the settings promise."""
+    count, stiffness = int(run.state.count), np.zeros(0)
+    if steps and Sample.can_be_taken(job.stepper):
+        sample = Sample(job, point, run.positions, run.state.diverged, count, plan.layout)
+        try:
+            with np.errstate(all="ignore"):
+                sample.check_gradient()
+                sample.check_precision(steps)
+                stiffness = sample.stiffness()
+        except ValueError as error:
+            vars(error)["run"] = run
+            error.add_note("The run is kept in this exception's attribute `run`.")
+            raise
+    health.warn(report, job.stepper, plan.layout.particles, count, stiffness)
+
+
+def _withhold_jumps(observables: tuple[Observable, ...], results: tuple, positions: PyTree) -> tuple:
+    """What changes in jumps has the derivative 0 along each path, though its mean does not. So it gets NaN instead."""
+    if not any(o.jumps for o in observables):
+        return results
+    slope = nan_derivative(positions)
+
+    def withhold(observable: Observable, part: PyTree) -> PyTree:
+        is_smooth = not observable.jumps
+        return jax.tree.map(lambda leaf: leaf if is_smooth or leaf.dtype.kind != "f" else leaf + slope, part)
+
+    return tuple(tuple(map(withhold, observables, parts)) for parts in results)
+
+
+def _default_seed(origin: Origin) -> Any:
+    """With one seed for all starts, a loop that starts each call where the last one ended would replay its noise."""
+    return _seed_of(origin.source) if origin.kind == "ensemble" else noise.seed_words(0)
+
+
+@jax.jit
+def _seed_of(positions: PyTree) -> jax.Array:
+    """0 for many copies of one point, as for that point itself."""
+    leaves, words = jax.tree.leaves(jax.lax.stop_gradient(positions)), jnp.zeros(2, np.uint32)
+    for leaf in leaves:
+        words = words[::-1] * np.uint32(0x9E3779B9) + hash_sum(leaf)
+    are_copies = jnp.array([(leaf.min(0) == leaf.max(0)).all() for leaf in leaves]).all() & (len(leaves[0]) > 1)
+    return jnp.where(are_copies, np.uint32(0), words)
 
 
 def _origin(stepper: Stepper, x0: Any, particles: Any) -> Origin:
@@ -168,4 +236,5 @@ def _observables(observe: Any, particles: int) -> tuple[tuple[Observable, ...], 
             raise TypeError(
                 f"{name} must be an observable such as jd.observe.moments(fn), got {type(observable).__name__}"
             )
+        check_complete(name, observable)
     return tuple(observable.for_ensemble(particles) for _, observable in found), names, structure

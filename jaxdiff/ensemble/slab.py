@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxdiff import _laws
-from jaxdiff._lanes import over_block
+from jaxdiff._jaxpr.lanes import over_block
 from jaxdiff._trees import PyTree
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.job import Job, Origin, Particle, start_particle
@@ -34,10 +34,8 @@ class Progress(NamedTuple):
 class Slabs:
     """Built while tracing. `first` is the index of a slab's first particle, and it has room for `share` of them."""
 
-    def __init__(
-        self, job: Job, layout: Layout, point: PyTree, differentiable: bool = False, share: int | None = None
-    ) -> None:
-        self.job, self.layout, self.differentiable, self.share = job, layout, differentiable, share or layout.slab_size
+    def __init__(self, job: Job, layout: Layout, point: PyTree, differentiable: bool = False) -> None:
+        self.job, self.layout, self.differentiable, self.share = job, layout, differentiable, layout.share
         self.kernel = kernel_of(job.stepper, point)
 
     def make(self, origin: Origin, first: jax.Array) -> Block:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdiff._lanes import over_block
+from jaxdiff._jaxpr.lanes import over_block
 from jaxdiff._trees import for_all_mapped, nbytes, select
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.leg import Block, Leg, Mover, row

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from jaxdiff._checks import number
-from jaxdiff._precision import computing_in
-from jaxdiff._tabulate import CHUNK
+from jaxdiff._tabulate import CHUNK, in_float64
 from jaxdiff._trees import is_traced
 
 _RESOLUTION = 1e-12  # of a search between two points, as a share of their distance
 
-float64 = computing_in(np.float64)
+float64 = in_float64()
 """The decorator of every public function."""
 
 

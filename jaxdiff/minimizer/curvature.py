@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxdiff._lanes import map_lanes
+from jaxdiff._jaxpr.lanes import map_lanes
 from jaxdiff.minimizer.move import dot
 
 DENSE_UP_TO = 24

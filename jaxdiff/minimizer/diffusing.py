@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxdiff._trees import as_tree, pytree, static
+from jaxdiff._trees import pytree, static
 from jaxdiff.domains import Domain
 from jaxdiff.ensemble.foreign import kernel_of
+from jaxdiff.ensemble.job import Origin
+from jaxdiff.ensemble.present import frozen_start
 from jaxdiff.minimizer.move import Dice, Move, Probe
-from jaxdiff.minimizer.objective import Objective
 from jaxdiff.minimizer.space import Form, Space
-from jaxdiff.steppers.approximation import Approximation, Measuring
+from jaxdiff.steppers.approximation import Approximation
 from jaxdiff.steppers.protocol import Kernel, Rule, Walker
 
 
@@ -30,21 +31,17 @@ class Diffusing(Move):
 
     stepper: Any
     form: Form = static()
-    follows_fun: bool = static()
-    """Whether the stepper's potential is the function to minimise."""
     measurements: int = static()
     """In one step, if the stepper measures."""
 
     @classmethod
-    def of(cls, stepper: Any, fun: Any, form: Form, space: Space) -> "Diffusing":
+    def of(cls, stepper: Any, fun: Any, args: tuple, form: Form, space: Space) -> "Diffusing":
         potential = getattr(stepper, "potential", None) if isinstance(stepper, Rule) else None
-        follows_fun = potential is not None and fun in (potential, getattr(potential, "func", None))
-        measurements = 0
-        if isinstance(stepper, Approximation):
-            kernel: Measuring = stepper.kernel(form.unflatten(np.zeros(space.size, space.dtype)))
-            measurements = kernel.probes
-        stepper = dataclasses.replace(stepper, potential=None, args=()) if follows_fun else stepper
-        return cls(1, stepper, form, follows_fun, measurements)
+        if potential is not None and fun in (potential, getattr(potential, "func", None)):
+            stepper = dataclasses.replace(stepper, args=args)
+        start = Origin(form.unflatten(np.zeros(space.size, space.dtype)), "point", 1)
+        stepper, _, point = frozen_start(stepper, start)
+        return cls(1, stepper, form, stepper.kernel(point).probes if isinstance(stepper, Approximation) else 0)
 
     @property
     def gradients(self) -> int:
@@ -54,10 +51,8 @@ class Diffusing(Move):
     def evaluations(self) -> int:
         return self.width * (1 + self.measurements) + self.gradients
 
-    def bound_to(self, objective: Objective, space: Space) -> "Diffusing":
+    def bound_to(self, space: Space) -> "Diffusing":
         stepper = self.stepper
-        if self.follows_fun:
-            stepper = dataclasses.replace(stepper, potential=as_tree(lambda x: objective(ravel_pytree(x)[0])))
         if isinstance(stepper, Rule):
             lower, upper = (self.form.unflatten(limit[:, 0]) for limit in (space.lower, space.upper))
             stepper = dataclasses.replace(stepper, domain=Domain(lower, upper, space.wraps))

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdiff._lanes import over_block
-from jaxdiff.minimizer.move import Move, Probe
-from jaxdiff.minimizer.objective import Objective
+from jaxdiff._jaxpr.derivatives import value_and_gradient
+from jaxdiff._jaxpr.frozen import Frozen, hoisted
+from jaxdiff._jaxpr.lanes import over_block
+from jaxdiff.minimizer.move import Dice, Move, Probe
 from jaxdiff.minimizer.space import Space
 
 
@@ -38,25 +39,45 @@ def begin(move: Move, space: Space, stream: jax.Array, start: jax.Array, local: 
     return Progress(state, jnp.int32(0), space.fold(start[:, :1]), nothing, nothing)
 
 
-def advance(move: Move, objective: Objective, space: Space, now: Progress, orders: Orders, on_cpu: bool) -> Progress:
+def advance(move: Move, objective: Frozen, space: Space, now: Progress, orders: Orders, on_cpu: bool) -> Progress:
     """Take turns until the orders are met or the move pauses."""
-    evaluate = over_block(
-        jax.value_and_grad(objective) if move.needs_gradients else lambda x: (objective(x), None), on_cpu
-    )
-
-    def goes_on(now: Progress) -> jax.Array:
-        return (now.turn < orders.until) & (now.value > orders.target) & jnp.logical_not(move.is_paused(now.state))
+    objective = hoisted(objective)
 
     def take_turn(now: Progress) -> Progress:
-        dice = move.roll(space, orders.stream, now.turn)
-        points = lax.optimization_barrier(space.fold(move.propose(now.state, space, dice)))
-        values, gradients = evaluate(points)
-        probe = Probe(points, *lax.optimization_barrier((jnp.where(jnp.isnan(values), jnp.inf, values), gradients)))
-        best = jnp.argmin(probe.values)
-        x = jnp.where(probe.values[best] < now.value, points[:, best, None], now.x)
-        value = jnp.minimum(probe.values[best], now.value)
-        state = move.update(now.state, space, dice, probe, jnp.minimum(value, orders.record))
-        first_value = jnp.where(now.turn == 0, probe.values[1:].min(initial=jnp.inf), now.first_value)
-        return Progress(state, now.turn + 1, x, value, first_value)
+        dice, points = propose(move, space, now, orders)
+        return learn(move, space, now, orders, dice, points, *evaluate(move, objective, points, on_cpu))
 
-    return lax.while_loop(goes_on, take_turn, now._replace(state=move.resume(now.state)))
+    start = now._replace(state=move.resume(now.state))
+    return lax.while_loop(lambda now: goes_on(move, now, orders), take_turn, start)
+
+
+def goes_on(move: Move, now: Progress, orders: Orders) -> jax.Array:
+    return (now.turn < orders.until) & (now.value > orders.target) & jnp.logical_not(move.is_paused(now.state))
+
+
+def propose(move: Move, space: Space, now: Progress, orders: Orders) -> tuple[Dice, jax.Array]:
+    dice = move.roll(space, orders.stream, now.turn)
+    return dice, lax.optimization_barrier(space.fold(move.propose(now.state, space, dice)))
+
+
+def evaluate(move: Move, objective: Frozen, points: jax.Array, on_cpu: bool) -> tuple[jax.Array, Any]:
+    """The values, and the gradients if the move needs them."""
+
+    def value(x: jax.Array) -> jax.Array:
+        return objective(x, ())
+
+    return over_block(lambda x: value_and_gradient(value, x) if move.needs_gradients else (value(x), None), on_cpu)(
+        points
+    )
+
+
+def learn(
+    move: Move, space: Space, now: Progress, orders: Orders, dice: Dice, points: jax.Array, values: Any, gradients: Any
+) -> Progress:
+    probe = Probe(points, *lax.optimization_barrier((jnp.where(jnp.isnan(values), jnp.inf, values), gradients)))
+    best = jnp.argmin(probe.values)
+    x = jnp.where(probe.values[best] < now.value, points[:, best, None], now.x)
+    value = jnp.minimum(probe.values[best], now.value)
+    state = move.update(now.state, space, dice, probe, jnp.minimum(value, orders.record))
+    first_value = jnp.where(now.turn == 0, probe.values[1:].min(initial=jnp.inf), now.first_value)
+    return Progress(state, now.turn + 1, x, value, first_value)

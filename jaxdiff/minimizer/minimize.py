@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxdiff._jaxpr.tracing import is_top_level
+from jaxdiff._settings import own_settings
 from jaxdiff._trees import PyTree
-from jaxdiff.ensemble import host
 from jaxdiff.minimizer import compiled
 from jaxdiff.minimizer.measured.functions import Measured
 from jaxdiff.minimizer.measured.solve import solve as solve_measured
@@ -56,7 +57,8 @@ def minimize(
     >>> [(round(float(minimum.x), 6), round(minimum.fun, 6)) for minimum in result.minima]
     [(-2.0, -2.666667), (1.0, -0.416667)]
     """
-    if not host.is_top_level():
+    if not is_top_level():
         raise TypeError("minimize runs on the host, so it cannot be traced; under jit or vmap use jd.search")
     request = check_request(fun, x0, bounds, args, method, seed, target, maxfev, timeout, callback, progress, dtype)
-    return solve_measured(request, fun) if isinstance(fun, Measured) else compiled.solve(request)
+    with own_settings():
+        return solve_measured(request, fun) if isinstance(fun, Measured) else compiled.solve(request)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdiff._philox import philox
+from jaxdiff._jaxpr.philox import philox
 from jaxdiff._trees import pytree, static
 from jaxdiff.minimizer.space import Space
 from jaxdiff.noise import GAUSSIAN
@@ -46,8 +46,8 @@ class Move:
     def gradients(self) -> int:
         return self.width * self.needs_gradients
 
-    def bound_to(self, objective: Any, space: Space) -> "Move":
-        """The move as it runs on a problem. Only a stepper, which evaluates for itself, needs to know."""
+    def bound_to(self, space: Space) -> "Move":
+        """The move as it runs on a problem. Only a stepper, which has a domain of its own, needs to know."""
         return self
 
     def dice_rows(self, size: int) -> tuple[int, int]:

@@ -1,9 +1,9 @@
-"""The user's function, traced afresh on each call so that it is never stale, and compiled once for each structure."""
+"""The user's function of one flat vector, as it is now, and what has been worked out about it."""
 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,71 +11,58 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdiff import _checks
-from jaxdiff._indices import check_indices
-from jaxdiff._jaxprs import footprint, full_precision
-from jaxdiff._outlines import outline
-from jaxdiff._precision import trace_cleanly
-from jaxdiff._trees import Sealed, pytree, static
-from jaxdiff.minimizer.space import Form, Space
+from jaxdiff._jaxpr import inspection
+from jaxdiff._jaxpr.derivatives import value_and_gradient
+from jaxdiff._jaxpr.frozen import Frozen, Program, freeze
+from jaxdiff._jaxpr.indices import check_indices
+from jaxdiff._jaxpr.precision import in_precision
+from jaxdiff._settings import full_precision
+from jaxdiff.minimizer.request import Request
+from jaxdiff.minimizer.space import Form, Space, make_space
+
+_HOST_WORK = 20_000  # for each point, if the host takes part in every turn
 
 
 @dataclasses.dataclass(eq=False)
 class Profile:
-    """What has been worked out about all functions that do the same to the same inputs. It holds no trace."""
+    """What holds for all functions that do the same to their numbers."""
 
-    work: int = 0
+    work: int
     """The rough count of operations for one point."""
-    widest: int = 0
+    widest: int
     """The bytes of the largest array for one point."""
-    is_differentiable: bool = False
-    is_vetted: bool = False
+    may_refuse: bool
+    """Whether it can raise at some points, as diffrax does when it runs out of steps."""
+    is_rewritten: bool
+    """Whether the search evaluates it in a form of its own."""
+    is_differentiable: bool | None = None
     executables: dict = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass(frozen=True)
-class Program:
-    profile: Profile
-    jaxpr: Any = dataclasses.field(compare=False)
+def prepare(request: Request, fun: Callable, *inputs: Any) -> tuple[Space, Form, Frozen]:
+    """`fun(x, *inputs, *args)` in the precision asked for, or in the caller's if it is another function there."""
+
+    def attempt() -> tuple[Frozen, tuple[Space, Form]]:
+        space, form = make_space(request.x0, request.bounds, np.dtype(jax.dtypes.result_type(float)))
+        return trace(fun, request.args, space, form, *inputs), (space, form)
+
+    objective, (space, form) = in_precision(request.dtype, attempt)
+    return space, form, objective
 
 
-@pytree
-class Objective:
-    """The function of one flat vector."""
-
-    constants: list
-    args: list
-    program: Program = static()
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return jax.core.eval_jaxpr(self.program.jaxpr, self.constants, x, *self.args)[0]
-
-    @property
-    def profile(self) -> Profile:
-        return self.program.profile
-
-
-def trace(fun: Callable, args: tuple, space: Space, form: Form) -> Objective:
-    sealed, point = Sealed((fun, args)), jax.ShapeDtypeStruct((space.size,), space.dtype)
-
-    def value(x: jax.Array, sealed: Sealed) -> jax.Array:
-        fun, args = sealed.content
-        result = _checks.scalar_result("fun", _call(fun, form.unflatten(x), *args))
+def trace(fun: Callable, args: tuple, space: Space, form: Form, *inputs: Any) -> Frozen:
+    def value(x: jax.Array, inputs: tuple, fun: Callable, args: tuple) -> jax.Array:
+        result = _checks.scalar_result("fun", _call(fun, form.unflatten(x), *inputs, *args))
         if jnp.iscomplexobj(result):
             raise TypeError(f"fun must be real, but it returned {result.dtype}")
         return result.astype(x.dtype)
 
-    def afresh() -> Any:
-        with contextlib.nullcontext() if jax.default_backend() == "cpu" else full_precision():
-            return jax.make_jaxpr(functools.partial(value))(point, sealed)  # a new object, which no cache knows
-
-    traced = trace_cleanly(afresh, lambda traced: _profile(outline(traced.jaxpr)).is_vetted)
-    profile = _profile(outline(traced.jaxpr))
-    if not profile.is_vetted or any(var.aval.dtype in (np.int32, np.int64) for var in traced.jaxpr.constvars):
-        check_indices("fun", traced)
-    constants, numbers = jax.tree.map(_unknown_to_jax, (list(traced.consts), jax.tree.leaves(sealed)))
-    objective = Objective(constants, numbers, Program(profile, traced.jaxpr))
-    if not profile.is_vetted:
-        _study(objective, point)
+    point = jax.ShapeDtypeStruct((space.size,), space.dtype)
+    with contextlib.nullcontext() if jax.default_backend() == "cpu" else full_precision():
+        objective = freeze(value, point, inputs, data=(fun, args))
+    check_indices("fun", objective)
+    if (profile := profile_of(objective)).is_differentiable is None:
+        profile.is_differentiable = not inputs and _is_differentiable(objective, point)
     return objective
 
 
@@ -89,21 +76,21 @@ def _call(fun: Callable, *args: Any) -> Any:
         raise
 
 
-def _unknown_to_jax(leaf: Any) -> Any:
-    """JAX converts a new view of an array afresh, in the present precision."""
-    return np.asarray(leaf).view() if isinstance(leaf, np.ndarray) else leaf
+def _is_differentiable(objective: Frozen, point: jax.ShapeDtypeStruct) -> bool:
+    """A callback, for instance, is not."""
+    try:
+        traced = jax.make_jaxpr(lambda x: value_and_gradient(lambda x: objective(x, ()), x))(point)
+    except (ValueError, NotImplementedError):
+        return False
+    return inspection.can_be_compiled(traced)
 
 
-def _study(objective: Objective, point: jax.ShapeDtypeStruct) -> None:
-    profile = objective.profile
-    profile.work, profile.widest = footprint(objective.program.jaxpr, [True] + [False] * len(objective.args))
-    # Callbacks and `while` loops, for instance, have no reverse-mode derivative.
-    with contextlib.suppress(ValueError, NotImplementedError):
-        jax.eval_shape(jax.grad(lambda x: objective(x)), point)
-        profile.is_differentiable = True
-    profile.is_vetted = True
+def profile_of(objective: Frozen) -> Profile:
+    return _profile(objective.program)
 
 
 @functools.lru_cache(maxsize=64)
-def _profile(program: Hashable) -> Profile:
-    return Profile()
+def _profile(program: Program) -> Profile:
+    work, widest = inspection.footprint(program.body, program.marks(0))
+    may_refuse = inspection.has_runtime_checks(program.body)
+    return Profile(max(work, _HOST_WORK * may_refuse), widest, may_refuse, inspection.is_pure(program.body))

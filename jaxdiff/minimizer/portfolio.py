@@ -8,7 +8,6 @@ import math
 from concurrent.futures import Executor, Future
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxdiff.minimizer.hops import Hops
@@ -21,6 +20,7 @@ _GROWTH = 0.15  # a round's share of the effort so far
 _SHARES = (5, 1.5, 1.0)  # by rank
 _REFINING = 0.3  # the share of a move's effort that may go to descents from its best point
 _MAX_TURN = 2**30
+_REFUSAL_EFFORT = 3e7  # an error takes some milliseconds to raise
 
 Task = list[tuple[Searcher, int]]
 """Searchers to run one after another, and their turns."""
@@ -54,11 +54,13 @@ class Portfolio:
         self.arms, self.refiners = [Arm(move) for move in moves], refiners
         self.problems, self.ledger, self.pool = problems, ledger, pool
         self.random = np.random.default_rng(seed)
+        self.refusal: Exception | None = None
+        """The latest error by which the function has refused a point."""
         self._running: list[tuple[Arm | None, Task]] = []
 
     def cost(self, move: Move) -> float:
         """Of one turn."""
-        work = self.problems[0].objective.profile.work
+        work = self.problems[0].profile.work
         return move.overhead(self.ledger.space.size) + work * (move.evaluations + 2 * move.gradients)
 
     def explore(self, evaluations: float) -> bool:
@@ -142,6 +144,10 @@ class Portfolio:
         for arm, task in self._running:
             for searcher, _ in task:
                 effort = self.ledger.enter(searcher, self.cost(searcher.move))
+                if searcher.refusals:
+                    self.ledger.effort += _REFUSAL_EFFORT * len(searcher.refusals)
+                    self.refusal = searcher.refusals.pop()
+                    searcher.refusals.clear()
                 if arm:
                     arm.value = min(arm.value, searcher.value)
                     arm.credit = min(arm.credit - effort * searcher.local, 0)
@@ -154,7 +160,7 @@ def _first_turns(size: int, threads: int) -> int:
 
 def _work(task: Task, record: float) -> None:
     for searcher, turns in task:
-        with jax.enable_x64(searcher.problem.space.dtype.itemsize == 8):  # each thread has its own setting
+        with searcher.problem.settings():
             searcher.run(turns, record)
         if searcher.value <= searcher.problem.target:
             break

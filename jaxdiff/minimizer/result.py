@@ -4,7 +4,9 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import jax
 
 from jaxdiff._trees import PyTree
 
@@ -87,6 +89,17 @@ class Result:
     def minima(self) -> list[Minimum]:
         """The distinct minima found, best first, each with `.x`, `.fun` and `.hits`."""
         return self.list_minima()
+
+    def astype(self, dtype: Any) -> "Result":
+        """With its points in another precision."""
+
+        def cast(x: PyTree) -> PyTree:
+            return jax.tree.map(lambda leaf: leaf.astype(dtype), x)
+
+        def list_minima() -> list[Minimum]:
+            return [minimum._replace(x=cast(minimum.x)) for minimum in self.minima]
+
+        return dataclasses.replace(self, x=cast(self.x), list_minima=list_minima)
 
     @property
     def _missed(self) -> bool:

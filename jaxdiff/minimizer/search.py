@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +10,28 @@ import numpy as np
 from jax import lax
 
 from jaxdiff import _checks, noise
+from jaxdiff._jaxpr.derivatives import refusing_derivative
+from jaxdiff._jaxpr.frozen import Frozen
+from jaxdiff._jaxpr.tracing import bounded_jit
+from jaxdiff._settings import own_settings
 from jaxdiff._trees import PyTree, select
 from jaxdiff.ensemble import host
 from jaxdiff.minimizer import evaluator
 from jaxdiff.minimizer.evaluator import Orders
 from jaxdiff.minimizer.measured.functions import Measured
 from jaxdiff.minimizer.move import Move
-from jaxdiff.minimizer.objective import Objective, trace
+from jaxdiff.minimizer.objective import profile_of, trace
 from jaxdiff.minimizer.repertoire import choose_moves
 from jaxdiff.minimizer.space import Form, Space, make_space
 from jaxdiff.steppers.protocol import check_args
 
 _SHARES = (0.4, 0.2)  # of the evaluations, for diffusion and for jumps; the rest go to hops and descents
 _LEAST_TURNS = 20
+# Forward mode would give the derivative of the path that the search took, not that of its answer.
+_NO_DERIVATIVE = (
+    "search has no derivative. For that of the lowest value, search with jax.lax.stop_gradient(args), and then "
+    "evaluate fun(found.x, *args)"
+)
 
 
 class Found(NamedTuple):
@@ -32,6 +41,7 @@ class Found(NamedTuple):
     fun: jax.Array
 
 
+@own_settings()
 def search(
     fun: Callable, *, x0: PyTree = None, bounds: Any = None, args: tuple = (), budget: int, seed: Any = None
 ) -> Found:
@@ -56,25 +66,11 @@ def search(
     return _search(objective, space, noise.seed_words(0 if seed is None else seed), form, budget, on_cpu)
 
 
-@jax.custom_jvp
-def _without_derivative(inputs: PyTree) -> PyTree:
-    """Forward mode would otherwise give the derivative of the path that the search took, not that of its answer."""
-    return inputs
-
-
-@_without_derivative.defjvp
-def _refuse_derivative(inputs: PyTree, tangents: PyTree) -> NoReturn:
-    raise TypeError(
-        "search has no derivative. For that of the lowest value, search with jax.lax.stop_gradient(args), and then "
-        "evaluate fun(found.x, *args)"
-    )
-
-
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
-def _search(objective: Objective, space: Space, seed: jax.Array, form: Form, budget: int, on_cpu: bool) -> Found:
-    objective, space = _without_derivative((objective, space))
+@functools.partial(bounded_jit, static_argnums=(3, 4, 5))
+def _search(objective: Frozen, space: Space, seed: jax.Array, form: Form, budget: int, on_cpu: bool) -> Found:
+    objective, space = refusing_derivative(_NO_DERIVATIVE, (objective, space))
     # Many problems at once fill an accelerator, so each is as narrow as on a CPU.
-    moves, refiners = choose_moves(objective.profile, space.size, budget / 2, on_cpu=True)
+    moves, refiners = choose_moves(profile_of(objective), space.size, budget / 2, on_cpu=True)
     refiner, best = refiners[0], Found(space.start, jnp.array(jnp.inf, space.dtype))
     if budget < refiner.evaluations:
         raise ValueError(f"budget must be at least {refiner.evaluations} for a function without a gradient")

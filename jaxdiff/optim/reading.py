@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxdiff import _checks
+from jaxdiff._jaxpr.interpreter import used_inputs
+from jaxdiff._jaxpr.tracing import trace
 from jaxdiff.mobility import Site
 from jaxdiff.steppers.adapted import AdaptedDiffusion
 from jaxdiff.steppers.euler import Euler, Reading, potential_at, zero_unless_finite
@@ -28,9 +30,7 @@ def needs_of(kernel: Euler, has_value: bool) -> Needs:
         return Needs(located)
     # A mobility may be the user's own class, so its trace says which parts of the site it looks at.
     site = jax.eval_shape(lambda x: Site(kernel.unravel(x), x[0], x), kernel.example)
-    jaxpr = jax.make_jaxpr(lambda site: rule.mobility(site))(site).jaxpr
-    used = {id(atom) for atoms in (jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns)) for atom in atoms}
-    *position, value, slope = (id(atom) in used for atom in jaxpr.invars)
+    *position, value, slope = used_inputs(trace(rule.mobility, site)[0])
     value, curvature = value and not has_value, slope and rule.scheme == "ito"
     return Needs(located or any(position) or value or curvature, value, curvature)
 

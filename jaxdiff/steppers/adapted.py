@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxdiff import _checks, _laws
+from jaxdiff._jaxpr.frozen import freeze
+from jaxdiff._jaxpr.indices import check_indices
 from jaxdiff._laws import Law
-from jaxdiff._trees import pytree, static
+from jaxdiff._trees import PyTree, is_wholly_ours, pytree, static
 from jaxdiff.domains import Domain
 from jaxdiff.mobility import Matrix, Mobility, Site, as_mobility
 from jaxdiff.steppers.euler import Reading, zero_unless_finite
@@ -34,6 +36,16 @@ class AdaptedDiffusion(Langevin):
             return mobility_at(x)[1]
         slope, reading = jax.grad(mobility_at, has_aux=True)(x)
         return reading._replace(mobility_gradient=slope)
+
+    def frozen_parts(self, point: PyTree) -> dict[str, Any]:
+        if is_wholly_ours(self.mobility):
+            return super().frozen_parts(point)
+        leaves = jax.tree.leaves(point)
+        flat = jax.ShapeDtypeStruct((sum(leaf.size for leaf in leaves),), jnp.result_type(*leaves))
+        site = Site(point, flat.update(shape=()), flat)
+        mobility = freeze(lambda site, mobility: jnp.asarray(mobility(site)), site, data=(self.mobility,))
+        check_indices("mobility", mobility)
+        return super().frozen_parts(point) | {"mobility": mobility}
 
     def reading_size(self, coordinates: int) -> int:
         return (2 if self.scheme == "ito" else 1) * coordinates + 2

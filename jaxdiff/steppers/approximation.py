@@ -1,5 +1,6 @@
 """Stochastic approximation: steppers that measure, with noise, what they cannot differentiate."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxdiff import _checks, _laws, gains
+from jaxdiff._jaxpr.frozen import freeze, hoisted
+from jaxdiff._jaxpr.indices import check_indices
 from jaxdiff._laws import Law
 from jaxdiff._trees import PyTree, Scalar, as_float, pytree, select, static
 from jaxdiff.domains import Domain
@@ -37,8 +40,18 @@ class Approximation(Rule):
     units: Any = None
     """The length, for each flat coordinate, in which slopes, widths and moves are counted; None for 1."""
 
-    def kernel(self, point: PyTree, args: tuple | None = None) -> "Measuring":
-        return self.kernel_type(self, point, self.args if args is None else args)
+    def kernel(self, point: PyTree) -> "Measuring":
+        return self.kernel_type(self, point)
+
+    def frozen(self, point: PyTree) -> "Approximation":
+        def call(x: PyTree, key: jax.Array, measure: Callable, args: tuple) -> PyTree:
+            return self.kernel_type.checked(_checks.call_traced("measure", measure, x, key, *args), x)
+
+        check_signature(self.measure, self.args)
+        measure = freeze(call, point, Keys.shape(), data=(self.measure, self.args))
+        check_indices("measure", measure)
+        laws = {name: _laws.frozen(name, getattr(self, name), float) for name in ("gain", "width")}
+        return dataclasses.replace(self, measure=measure, args=(), **laws)
 
 
 class Measuring(FlatKernel):
@@ -49,10 +62,9 @@ class Measuring(FlatKernel):
     terms: int
     """Independent noisy numbers in an estimate."""
 
-    def __init__(self, rule: Approximation, point: PyTree, args: tuple) -> None:
-        super().__init__(rule, point, args)
-        check_signature(rule.measure, args)
-        self.rule = rule
+    def __init__(self, rule: Approximation, point: PyTree) -> None:
+        super().__init__(rule, point)
+        self.rule, self.function = rule, hoisted(rule.measure)
         self.units = 1.0 if rule.units is None else jnp.asarray(rule.units, self.dtype)
         self.probes, self.terms = self.counts()
         self.draws = {"keys": Draw(STEP_KEYS, 2 * self.probes)}
@@ -65,12 +77,18 @@ class Measuring(FlatKernel):
     def estimate(self, x: jax.Array, noise: dict[str, jax.Array], width: jax.Array) -> jax.Array:
         raise NotImplementedError
 
-    def flat_result(self, result: Any) -> jax.Array:
+    @staticmethod
+    def checked(result: Any, x: PyTree) -> PyTree:
+        """What was measured at x."""
         return _checks.scalar_result("measure", result)
 
+    def flat(self, result: PyTree) -> jax.Array:
+        return result
+
     def measure(self, x: jax.Array, key: jax.Array) -> jax.Array:
-        result = _checks.call_traced("measure", self.rule.measure, self.unravel(self.fold(x)), key, *self.args)
-        return self.flat_result(result).astype(self.dtype)
+        point = self.unravel(self.fold(x))
+        result = _checks.call_traced("measure", self.function, point, key, *self.args)
+        return self.flat(self.checked(result, point)).astype(self.dtype)
 
     def keys(self, noise: dict[str, jax.Array]) -> jax.Array:
         return Keys.wrap(noise["keys"].reshape(self.probes, 2))
@@ -104,15 +122,18 @@ class RobbinsMonro(Measuring):
     def counts(self) -> tuple[int, int]:
         return 1, self.size
 
-    def flat_result(self, result: Any) -> jax.Array:
-        like = jax.eval_shape(self.unravel, self.example)
-        if isinstance(result, list | tuple) and jax.tree_util.all_leaves([like]):
+    @staticmethod
+    def checked(result: Any, x: PyTree) -> PyTree:
+        if isinstance(result, list | tuple) and jax.tree_util.all_leaves([x]):
             result = jnp.asarray(result)
-        if _outline(like) != _outline(result):
+        if _outline(x) != _outline(result):
             raise ValueError(
-                f"measure must return a field shaped like x, {jax.tree.map(np.shape, like)}, but it returned "
+                f"measure must return a field shaped like x, {jax.tree.map(np.shape, x)}, but it returned "
                 f"{jax.tree.map(np.shape, result)}; to minimise a measured value use jd.spsa or jd.kiefer_wolfowitz"
             )
+        return result
+
+    def flat(self, result: PyTree) -> jax.Array:
         return self.units * ravel_pytree(result)[0]
 
     def estimate(self, x: jax.Array, noise: dict[str, jax.Array], width: jax.Array) -> jax.Array:
@@ -157,8 +178,8 @@ class KieferWolfowitz(Differencing):
 
 
 class Spsa(Differencing):
-    def __init__(self, rule: Approximation, point: PyTree, args: tuple) -> None:
-        super().__init__(rule, point, args)
+    def __init__(self, rule: Approximation, point: PyTree) -> None:
+        super().__init__(rule, point)
         self.draws["signs"] = Draw(SIGNS, self.size)
 
     def counts(self) -> tuple[int, int]:

@@ -13,6 +13,9 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxdiff import _checks, gains, noise
+from jaxdiff._jaxpr.frozen import shapes_of
+from jaxdiff._jaxpr.tracing import bounded_jit
+from jaxdiff._settings import own_settings
 from jaxdiff._trees import PyTree, Sealed, as_position, lists_to_arrays
 from jaxdiff.domains import Domain, reflecting, shaped_like
 from jaxdiff.steppers.approximation import Approximation, KieferWolfowitz, RobbinsMonro, Spsa, approximation
@@ -22,6 +25,7 @@ _PILOT_POINTS, _REPEATS = 32, 1024
 _WIDTH, _REACH = 0.25, 2.0  # of the first probes and of the longest move, in units of the scale
 
 
+@own_settings()
 def calibrate(
     measure: Callable,
     x0: PyTree,
@@ -54,7 +58,7 @@ def calibrate(
     x0 = pilot.init(as_position("x0", x0)).position
     units = _units(scale, domain, x0)
 
-    survey = _survey(Sealed(dataclasses.replace(pilot, units=units)), x0, noise.seed_words(seed))
+    survey = _survey(Sealed(dataclasses.replace(pilot, units=units).frozen(shapes_of(x0))), x0, noise.seed_words(seed))
     heights, variances, curvatures = (np.asarray(part, float) for part in survey)
     usable = np.flatnonzero(np.isfinite(curvatures) & np.isfinite(variances).all(axis=1))
     if not usable.size:
@@ -96,7 +100,7 @@ def _units(scale: PyTree, domain: Domain | None, x0: PyTree) -> np.ndarray:
     return np.where(np.isfinite(upper - lower) & (upper > lower), (upper - lower) / 8, 1.0)
 
 
-@jax.jit
+@bounded_jit
 def _survey(sealed: Sealed, x0: PyTree, seed: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """At points around x0: the value or the field's size, each measured number's variance, and the Hessian's trace."""
     kernel = sealed.content.kernel(x0)

@@ -1,5 +1,6 @@
 """The Euler-Maruyama step, on which the guard and the Metropolis test build."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,9 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdiff import _checks, _jaxprs, noise
+from jaxdiff import _checks, noise
+from jaxdiff._jaxpr.derivatives import value_and_gradient
+from jaxdiff._jaxpr.frozen import freeze, hoisted
+from jaxdiff._jaxpr.indices import check_indices
+from jaxdiff._jaxpr.inspection import is_harmless
 from jaxdiff._trees import PyTree, pytree, static
 from jaxdiff.steppers.protocol import FlatKernel, Rule, Walker, all_finite, move_or_stop
+
+# A random walk that stops once this much more of its last step would cross a boundary stops on it, in the mean.
+_OVERSHOOT = 0.46
+_LONGEST_NOISE = 4.0  # standard deviations
 
 
 class Coefficients(NamedTuple):
@@ -71,8 +80,17 @@ class Diffusion(Rule):
         """The most numbers that `survey` gives."""
         return coordinates + 1
 
-    def kernel(self, point: PyTree, args: tuple | None = None) -> "Euler":
-        return self.kernel_type(self, point, self.args if args is None else args)
+    def kernel(self, point: PyTree) -> "Euler":
+        return self.kernel_type(self, point)
+
+    def frozen(self, point: PyTree) -> "Diffusion":
+        potential = freeze(lambda x, U, args: potential_at(U, x, args), point, data=(self.potential, self.args))
+        check_indices("the potential", potential)
+        return dataclasses.replace(self, potential=potential, args=(), **self.frozen_parts(point))
+
+    def frozen_parts(self, point: PyTree) -> dict[str, Any]:
+        """The fields, other than the potential, that may hold the user's code."""
+        raise NotImplementedError
 
 
 def potential_at(potential: Callable, position: PyTree, args: tuple) -> jax.Array:
@@ -85,30 +103,25 @@ def potential_at(potential: Callable, position: PyTree, args: tuple) -> jax.Arra
 class Euler(FlatKernel):
     """Plain Euler steps. A particle that would become non-finite is stopped."""
 
-    def __init__(self, rule: Diffusion, point: PyTree, args: tuple) -> None:
-        super().__init__(rule, point, args)
-        self.rule = rule
+    def __init__(self, rule: Diffusion, point: PyTree) -> None:
+        super().__init__(rule, point)
+        self.rule, self.potential = rule, hoisted(rule.potential)
         self.draws = {"increment": noise.Draw(noise.INCREMENTS[rule.increments], self.size)}
         # Jitted so that the user's function is traced once, however many loops use it.
-        self._value = jax.jit(self._potential)
-        self.evaluate = jax.jit(self._evaluate)
+        self.evaluate = jax.jit(functools.partial(self.reading_of, self.value))
 
-    def _potential(self, x: jax.Array) -> jax.Array:
-        return potential_at(self.rule.potential, self.unravel(x), self.args).astype(self.dtype)
-
-    @functools.cached_property
-    def traced_potential(self) -> Any:
-        return jax.make_jaxpr(self._value)(self.example)
+    def value(self, x: jax.Array) -> jax.Array:
+        return potential_at(self.potential, self.unravel(x), self.args).astype(self.dtype)
 
     @property
     def can_hasten(self) -> bool:  # type: ignore[override]
-        return _jaxprs.is_harmless(jax.make_jaxpr(self.evaluate)(self.example))
+        return is_harmless(jax.make_jaxpr(self.evaluate)(self.example))
 
     def coefficients(self, count: jax.Array) -> Coefficients:
         return jax.tree.map(lambda number: number.astype(self.dtype), self.rule.coefficients(count))
 
-    def _evaluate(self, x: jax.Array) -> Reading:
-        return self.survey(jax.value_and_grad(self._value), x)
+    def reading_of(self, potential: Callable, x: jax.Array) -> Reading:
+        return self.survey(functools.partial(value_and_gradient, potential), x)
 
     def survey(self, value_and_gradient: Callable, x: jax.Array) -> Reading:
         """The reading at x, from any source of values and gradients."""
@@ -129,6 +142,17 @@ class Euler(FlatKernel):
         """Where a displacement leads, before the domain has its say."""
         factor = self.rule.factor
         return x + (move if factor is None else jnp.matmul(factor.astype(self.dtype), move, precision="highest"))
+
+    def ahead(self, before: Walker, after: Walker, coefficients: Coefficients) -> PyTree:
+        reading = self.sense(before.x) if before.reading is None else before.reading
+        move, reach = after.x - before.x, _LONGEST_NOISE * reading.spread(coefficients)
+        if self.box is not None and self.box.wraps:
+            width = self.box.upper - self.box.lower
+            move -= jnp.where(abs(move) > width / 2, jnp.sign(move) * width, 0)
+        if (factor := self.rule.factor) is not None:
+            reach *= jnp.linalg.norm(factor.astype(self.dtype), axis=1)
+        # Only noise makes a path stray, so a descent without it reaches no further than it goes.
+        return self.unravel(self.fold(after.x + _OVERSHOOT * jnp.clip(move, -reach, reach)))
 
     def coast(self, walker: Walker, noise: dict[str, jax.Array], coefficients: Any, count: jax.Array) -> Walker:
         move = self.displacement(walker.reading, noise, coefficients)

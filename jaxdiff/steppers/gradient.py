@@ -5,10 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxdiff import _checks, _laws, gains, noise
 from jaxdiff._laws import Law, evaluate
-from jaxdiff._trees import Scalar, as_float, pytree
+from jaxdiff._trees import PyTree, Scalar, as_float, pytree
 from jaxdiff.domains import Domain
 from jaxdiff.steppers.euler import Coefficients, Diffusion, Euler
 from jaxdiff.steppers.guard import Guarded
@@ -25,6 +26,9 @@ class Langevin(Diffusion):
         temperature = _never_below_zero("temperature", self.temperature, count)
         # Two roots, so that the derivative in the step size is finite at zero temperature.
         return Coefficients(rate, _root(2 * rate, self.step_size) * _root(temperature, self.temperature))
+
+    def frozen_parts(self, point: PyTree) -> dict[str, Any]:
+        return {name: _laws.frozen(name, getattr(self, name), np.int32) for name in ("step_size", "temperature")}
 
 
 def _root(value: jax.Array, source: Law) -> jax.Array:
@@ -52,6 +56,9 @@ class GainDiffusion(Diffusion):
         gain = self.gain(time)
         spread = gain * abs(evaluate("noise_scale", self.noise_scale, time)) * jnp.sqrt(self.step_size)
         return Coefficients(gain * self.step_size, spread)
+
+    def frozen_parts(self, point: PyTree) -> dict[str, Any]:
+        return {name: _laws.frozen(name, getattr(self, name), float) for name in ("gain", "noise_scale")}
 
 
 def langevin(

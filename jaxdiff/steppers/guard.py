@@ -1,18 +1,21 @@
 """Euler steps that refuse a move which would blow up, and go on with a shorter step.
 
 A move Δ with step h is refused when it is unstable, h ⟨Δ∇U, Δ⟩ > 2 |Δ|², and the drift that follows it dwarfs the
-noise. Neither test needs units or an origin. So is a move to where the potential or its gradient is not finite,
+noise. Neither test needs units or an origin. So is a move to where the potential is not finite,
 and one that throws the particle off a cliff, far out onto flat ground.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdiff import _jaxprs
+from jaxdiff._jaxpr.derivatives import without_derivative_if
+from jaxdiff._jaxpr.walls import showing_walls
 from jaxdiff._trees import select
 from jaxdiff.steppers.euler import Coefficients, Euler, Reading
 from jaxdiff.steppers.protocol import Walker, move_or_stop
@@ -22,6 +25,7 @@ _LOUD = 8.0  # a drift of this many standard deviations of the noise dwarfs it
 _REGROWTH = math.log(1.1)  # a cut step regrows by 10% per step
 _DEEPEST_CUT, MILDEST_CUT = 0.02, 0.5  # after an unstable move
 _WALL_CUT = 0.9  # noise alone hits a wall at most half the time, which regrowth makes up for
+_WALL_HEIGHT = 30.0  # a rise of this many times the temperature is as good as infinite
 HOPELESS = 1e-30  # a particle whose step has been cut to this fraction has diverged
 _ROUND_OFF = 64  # a drift within this many units in the last place of x says nothing about stability
 
@@ -55,10 +59,13 @@ class Guarded(Euler):
 
     def sense(self, x: jax.Array) -> Reading:
         reading = self.evaluate(x)
-        # The value costs extra, so it is looked at only where the gradient alone might miss a wall or a cliff.
-        if _jaxprs.has_walls(self.traced_potential):
-            reading = spoiled_unless(jnp.isfinite(reading.value), reading)
-        return reading if _jaxprs.has_cliffs(self.traced_potential) else reading._replace(value=None)
+        return spoiled_unless(jnp.isfinite(reading.value), reading)
+
+    @functools.cached_property
+    def _sense_gradient(self) -> Callable[[jax.Array], Reading]:
+        """`sense`, for those who do not use its value. That costs extra, unless the gradient shows every wall."""
+        potential = showing_walls(self.value, self.example)
+        return self.sense if potential is None else functools.partial(self.reading_of, potential)
 
     def advance(
         self, walker: Walker, noise: dict[str, jax.Array], coefficients: Coefficients, count: jax.Array
@@ -74,16 +81,19 @@ class Guarded(Euler):
             move = self.fold(target) - walker.x  # whereas across a periodic face it is the move before wrapping
         ends = (walker.reading, proposed.reading)
         refused, cut, lost, _ = judge(*lax.stop_gradient((x, self.unpinned(move), *ends, step)))
+        refused &= ~_lacks_only_gradient(*ends, step)
         held = walker._replace(memory=GuardMemory(count, scale * cut))
         lost |= refused & (held.memory.cut_to < HOPELESS)
-        return move_or_stop(walker, select(refused, held, proposed), ~lost)
+        end = move_or_stop(walker, select(refused, held, proposed), ~lost)
+        # Whether and how far a step is cut depends on the parameters, in jumps that a derivative cannot see.
+        return end._replace(x=without_derivative_if(refused, end.x))
 
     def hasten(
         self, walker: Walker, noise: dict[str, jax.Array], coefficients: Coefficients, count: jax.Array
     ) -> Walker:
-        moved = super().hasten(walker, noise, coefficients, count)
+        moved = self.coast(walker, noise, coefficients, count)
         # A quiet drift throws no particle, so the value is not kept up to date.
-        reading = moved.reading._replace(value=walker.reading.value)
+        reading = self._sense_gradient(moved.x)._replace(value=walker.reading.value)
         return moved._replace(reading=spoiled_unless(_is_quiet(reading, coefficients), reading))
 
     def is_calm(self, walker: Walker, coefficients: Coefficients, count: jax.Array) -> jax.Array:
@@ -92,6 +102,14 @@ class Guarded(Euler):
 
 def spoiled_unless(condition: jax.Array, reading: Reading) -> Reading:
     return reading._replace(gradient=jnp.where(condition, reading.gradient, jnp.nan))
+
+
+def _lacks_only_gradient(before: Reading, after: Reading, step: Coefficients) -> jax.Array:
+    """Whether a move ends where particles belong, but the gradient is NaN. To turn them back would bend their law."""
+    assert before.value is not None
+    assert after.value is not None
+    is_low = jnp.isfinite(after.value) & (2 * step.rate * (after.value - before.value) <= _WALL_HEIGHT * step.spread**2)
+    return is_low & jnp.isnan(after.gradient).any()
 
 
 def _is_quiet(reading: Reading, step: Coefficients, slack: jax.Array | float = 0.0) -> jax.Array:

@@ -6,10 +6,17 @@ import jax
 import jax.numpy as jnp
 
 from jaxdiff import noise
+from jaxdiff._jaxpr.derivatives import refusing_derivative
 from jaxdiff._trees import PyTree, select
 from jaxdiff.steppers.euler import Coefficients, Diffusion, Euler, Reading
 from jaxdiff.steppers.protocol import Walker, all_finite
 from jaxdiff.steppers.recall import Recall
+
+_NO_DERIVATIVE = (
+    "steps with a Metropolis test have no derivative: it would miss how the parameters change what is accepted, and "
+    "can have the wrong sign. Use small steps without the test. To sample inside a function that is differentiated, "
+    "build the stepper and its start from jax.lax.stop_gradient(...)."
+)
 
 
 class MetropolisMemory(NamedTuple):
@@ -20,8 +27,8 @@ class MetropolisMemory(NamedTuple):
 class Metropolis(Euler):
     can_hasten = False
 
-    def __init__(self, rule: Diffusion, point: PyTree, args: tuple) -> None:
-        super().__init__(rule, point, args)
+    def __init__(self, rule: Diffusion, point: PyTree) -> None:
+        super().__init__(rule, point)
         self.draws["threshold"] = noise.Draw(noise.EXPONENTIAL, 1)
 
     def new_memory(self) -> MetropolisMemory:
@@ -47,7 +54,7 @@ class Metropolis(Euler):
         x = jnp.where(allowed, self.fold(target), walker.x)
         after = self.sense(x)
 
-        cost = self._cost(move, before, after, coefficients)
+        cost = refusing_derivative(_NO_DERIVATIVE, self._cost(move, before, after, coefficients))
         accepted = allowed & (cost <= coefficients.spread**2 * noise["threshold"][0])
 
         memory = MetropolisMemory(walker.memory.accepted + accepted, walker.memory.rejected + ~accepted)

@@ -1,5 +1,7 @@
 """What a stepper is: the public protocol, and the finer one through which our own steppers run fast."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -9,12 +11,14 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxdiff import _checks, noise
-from jaxdiff._indices import check_indices
+from jaxdiff._jaxpr.frozen import shapes_of
+from jaxdiff._jaxpr.mapping import in_lanes_under_vmap
+from jaxdiff._jaxpr.tracing import bounded_jit
 from jaxdiff._laws import Law
-from jaxdiff._trees import PyTree, Sealed, as_position, pytree, select
+from jaxdiff._settings import own_settings
+from jaxdiff._trees import PyTree, Sealed, as_position, pytree, select, without_functions
 from jaxdiff.domains import Domain
 from jaxdiff.noise import Draw
-from jaxdiff.steppers.mapping import in_lanes_under_vmap
 from jaxdiff.steppers.recall import Recall, Recaller
 
 
@@ -102,14 +106,18 @@ class Kernel:
     def is_calm(self, walker: Walker, coefficients: Any, count: jax.Array) -> jax.Array:
         return ~walker.diverged
 
+    def ahead(self, before: Walker, after: Walker, coefficients: Any) -> PyTree | None:
+        """If a step stands for a continuous path: about how far beyond its end that path has reached."""
+        return None
+
 
 class FlatKernel(Kernel):
     """The base of our kernels: a position is one flat vector, inside an optional box."""
 
-    def __init__(self, rule: "Rule", point: PyTree, args: tuple) -> None:
+    def __init__(self, rule: "Rule", point: PyTree) -> None:
         flat, self.unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), point))
         self.size, self.dtype = flat.size, flat.dtype
-        self.example, self.args = jax.ShapeDtypeStruct(flat.shape, flat.dtype), args
+        self.example, self.args = jax.ShapeDtypeStruct(flat.shape, flat.dtype), rule.args
         self.box = None if rule.domain is None else rule.domain.flat(point, self.dtype)
 
     def new_memory(self) -> Any:
@@ -161,26 +169,34 @@ class Rule:
     args: tuple
     domain: Domain | None
 
-    def kernel(self, point: PyTree, args: tuple | None = None) -> FlatKernel:
+    def kernel(self, point: PyTree) -> FlatKernel:
         raise NotImplementedError
 
+    def frozen(self, point: PyTree) -> "Rule":
+        """With each of the user's functions as it is now, for positions shaped like the point."""
+        raise NotImplementedError
+
+    @own_settings()
     def init(self, x: PyTree) -> State:
         """The state of a particle at x, before its first step."""
         x = as_position("x", x)
         if self.domain is not None:
             self.domain.check_contains("x", x, leading=0)
-        return _init(Sealed(self), x)
+        return _init(Sealed(dataclasses.replace(without_functions(self), args=())), x)
 
+    @own_settings()
     def step(self, key: jax.Array, state: State, args: tuple | None = None) -> State:
         """One step of one particle. `args`, if given, replaces the stepper's own for this step."""
         if not isinstance(state, State):
             raise TypeError(f"step(key, state) needs the state from init(x), got {type(state).__name__}")
         if jnp.ndim(state.count):
             raise ValueError("step moves one particle, but state holds several; use jax.vmap or jd.simulate")
-        return _step(Sealed((self, None if args is None else check_args(args))), noise.seed_words(key, "key"), state)
+        rule = self if args is None else dataclasses.replace(self, args=check_args(args))
+        seed = noise.seed_words(key, "key")
+        return _step(args is None, Sealed(rule.frozen(shapes_of(state.position))), seed, state)
 
 
-@jax.jit
+@bounded_jit
 def _init(rule: Sealed, x: PyTree) -> State:
     kernel = rule.content.kernel(x)
     flat = ravel_pytree(x)[0]
@@ -188,10 +204,9 @@ def _init(rule: Sealed, x: PyTree) -> State:
     return kernel.unpack(walker, jnp.zeros((), jnp.int32))._replace(recall=kernel.new_recall())
 
 
-@jax.jit
-def _step(sealed: Sealed, seed: jax.Array, state: State) -> State:
-    rule, args = sealed.content
-    kernel, count = rule.kernel(state.position, args), state.count
+@functools.partial(bounded_jit, static_argnums=0)
+def _step(may_recall: bool, rule: Sealed, seed: jax.Array, state: State) -> State:
+    kernel, count = rule.content.kernel(state.position), state.count
     walker, recall = kernel.pack(state), state.recall
 
     def advance(read: Callable[[Walker], Walker]) -> Walker:
@@ -199,8 +214,7 @@ def _step(sealed: Sealed, seed: jax.Array, state: State) -> State:
         numbers = lax.optimization_barrier({name: draw.once(seed, 0, count) for name, draw in kernel.draws.items()})
         return kernel.advance(read(walker), numbers, kernel.coefficients(count), count)
 
-    check_indices("a function given to the stepper", jax.make_jaxpr(lambda: advance(kernel.read))())
-    if recall and args is None and (recaller := Recaller(kernel.sense, walker.x)).can_use(recall):
+    if recall and may_recall and (recaller := Recaller(kernel.sense, walker.x)).can_use(recall):
         reading = recaller.read(recall, walker.x)
         walker = in_lanes_under_vmap(lambda: advance(lambda walker: walker._replace(reading=reading)), kernel.size)
         recall = recaller.keep(recall, walker.x, walker.reading)

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdiff import _digests, _jaxprs
-from jaxdiff._derivatives import with_derivative_of
-from jaxdiff._trees import for_all_mapped, is_traced
+from jaxdiff._jaxpr import inspection
+from jaxdiff._jaxpr.derivatives import with_derivative_of
+from jaxdiff._jaxpr.fingerprint import signature
+from jaxdiff._trees import for_all_mapped
 
 _WORK_PER_COORDINATE, _FIXED_WORK = 50, 500  # a reading that takes less is cheaper to repeat than to recall
 
@@ -33,16 +34,15 @@ class Recaller:
     """For the readings that `sense(x)` takes."""
 
     def __init__(self, sense: Callable, x: jax.Array) -> None:
-        self.sense = sense
+        self.sense, self.size, self.dtype = sense, x.size, x.dtype
         self.traced, self.shapes = jax.make_jaxpr(sense, return_shape=True)(x)
         self.sizes = [leaf.size for leaf in jax.tree.leaves(self.shapes)]
 
     def can_use(self, recall: Recall) -> bool:
-        if not (_jaxprs.is_ordinary(self.traced) and _jaxprs.is_harmless(self.traced)):
+        if not inspection.is_ordinary(self.traced):
             return False
-        (x,) = self.traced.in_avals
-        is_costly = _jaxprs.footprint(self.traced.jaxpr)[0] > _WORK_PER_COORDINATE * x.size + _FIXED_WORK
-        fits = recall.numbers.dtype == x.dtype and len(recall.numbers) >= sum(self.sizes)
+        is_costly = inspection.footprint(self.traced)[0] > _WORK_PER_COORDINATE * self.size + _FIXED_WORK
+        fits = recall.numbers.dtype == self.dtype and len(recall.numbers) >= sum(self.sizes)
         return is_costly and fits
 
     def read(self, recall: Recall, x: jax.Array) -> Any:
@@ -62,7 +62,4 @@ class Recaller:
         return Recall(self._fingerprint(x), jax.lax.stop_gradient(numbers))
 
     def _fingerprint(self, x: jax.Array) -> jax.Array:
-        fingerprint = jnp.uint32(int(_digests.digest(_digests.of_program(self.traced))[:8], 16))
-        for array in (*filter(is_traced, self.traced.consts), x):
-            fingerprint = fingerprint * np.uint32(0x9E3779B9) + _digests.hash_sum(jax.lax.stop_gradient(array)[None])
-        return fingerprint | 1
+        return signature(self.traced, x) | 1

@@ -4,7 +4,6 @@ The description is a flat dict, so a refusal can name what differs. It leaves ou
 """
 
 import dataclasses
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,19 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdiff import _digests, _laws
-from jaxdiff._jaxprs import equations
+from jaxdiff._jaxpr.fingerprint import lasting_digest
+from jaxdiff._jaxpr.frozen import shapes_of
+from jaxdiff._jaxpr.tracing import trace
 from jaxdiff._trees import Sealed
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.job import Job, Origin, Particle, start_particle
-from jaxdiff.ensemble.mesh import shapes_of
 from jaxdiff.ensemble.records import Records
 from jaxdiff.observe import Group, Watcher
-from jaxdiff.steppers.euler import potential_at
 from jaxdiff.steppers.protocol import Rule
 
 Description = dict[str, str]
-
-_CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 
 
 def describe_values(job: Job, origin: Origin, names: list[str], records: Records) -> Description:
@@ -50,15 +47,28 @@ def describe_values(job: Job, origin: Origin, names: list[str], records: Records
     return found
 
 
-def describe_code(job: Job, origin: Origin, names: list[str]) -> tuple[Description, Description]:
+def trace_call(function: Callable, args: tuple) -> Any:
+    """The jaxpr of a call whose arguments may hold things other than numbers."""
+    return trace(lambda sealed: function(*sealed.content), Sealed(args))[0]
+
+
+def digest_call(path: str, function: Callable, args: tuple) -> str:
+    return lasting_digest(trace_call(function, args))
+
+
+def describe_code(job: Job, origin: Origin, names: list[str], digest: Callable) -> tuple[Description, Description]:
     """The user's functions, and the state that they give a particle."""
     found: Description = {}
 
+    def note(path: str, function: Callable, args: tuple) -> None:
+        if path not in found:
+            found[path] = digest(path, function, args)
+
     def rehearse(sealed: Sealed) -> Particle:
         job, origin = sealed.content
-        return _rehearse(job, origin, names, found)
+        return _rehearse(job, origin, names, found, note)
 
-    particle = jax.eval_shape(rehearse, shapes_of(Sealed((job, origin))))
+    particle = trace(rehearse, shapes_of(Sealed((job, origin))))[1]
     layout = [
         (jax.tree_util.keystr(path), leaf.shape, str(leaf.dtype)) for path, leaf in jax.tree.leaves_with_path(particle)
     ]
@@ -101,13 +111,13 @@ def _value(leaf: Any) -> str:
     return str(np.asarray(leaf, jax.dtypes.result_type(leaf)))
 
 
-def _rehearse(job: Job, origin: Origin, names: list[str], found: Description) -> Particle:
+def _rehearse(job: Job, origin: Origin, names: list[str], found: Description, note: Callable) -> Particle:
     """Start, move and record one particle, with a spy on each function of the user's."""
 
     def spied(path: str, node: Any, always: bool) -> Any:
         def wrap(inner: str, part: Any) -> Any:
             is_code = (always and inner == path) or (callable(part) and not isinstance(part, type))
-            return _Spy(inner, part, found) if is_code else part
+            return _Spy(inner, part, note) if is_code else part
 
         return _map_parts(wrap, path, node, found)
 
@@ -122,9 +132,9 @@ def _rehearse(job: Job, origin: Origin, names: list[str], found: Description) ->
     kernel.advance(kernel.read(kernel.pack(particle.state)), noise, kernel.coefficients(zero), zero)
     _laws.evaluate("step_size", getattr(stepper, "step_size", 1.0), zero)
 
-    for observable, note in zip(observables, particle.notes, strict=True):
+    for observable, own in zip(observables, particle.notes, strict=True):
         is_watcher = isinstance(observable, Watcher)
-        value = observable.watch(note, x, time) if is_watcher else observable.measure(x, job.stepper)
+        value = observable.watch(own, x, time) if is_watcher else observable.measure(x, job.stepper)
         summary = observable.summarize(_twice(value), Group(jnp.ones(2, bool), time, time, jnp.ones(2, bool)))
         observable.combine(_twice(summary))
     return particle
@@ -137,8 +147,8 @@ def _twice(tree: Any) -> Any:
 class _Spy:
     """Stands in for a function or an object, and notes what it computes when it or one of its methods is called."""
 
-    def __init__(self, path: str, target: Any, found: Description, method: str = "") -> None:
-        self._path, self._target, self._found, self._method = path, target, found, method
+    def __init__(self, path: str, target: Any, note: Callable, method: str = "") -> None:
+        self._path, self._target, self._note, self._method = path, target, note, method
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -148,26 +158,11 @@ class _Spy:
         if name.startswith("__"):
             raise AttributeError(name)
         value = getattr(self._target, name)
-        return _Spy(f"{self._path}.{name}", self._target, self._found, name) if callable(value) else value
+        return _Spy(f"{self._path}.{name}", self._target, self._note, name) if callable(value) else value
 
     def __call__(self, *args: Any) -> Any:
         def call(target: Any, *args: Any) -> Any:
             return (getattr(target, self._method) if self._method else target)(*args)
 
-        if self._path not in self._found:
-            traces = [_digests.trace(call, self._target, *args)]
-            if self._path == "stepper.potential" and _has_own_derivative(traces[0]):
-                traces.append(_digests.trace(jax.grad(_potential, 1), self._target, args[0], args[1:]))
-            self._found[self._path] = _digests.digest([_digests.of_program(traced) for traced in traces])
+        self._note(self._path, call, (self._target, *args))
         return call(self._target, *args)
-
-
-def _potential(potential: Callable, x: Any, args: tuple) -> jax.Array:
-    return 1.0 * potential_at(potential, x, args)
-
-
-def _has_own_derivative(traced: Any) -> bool:
-    """Whether a function has a custom derivative that is not one of JAX's, whose forms change with the version."""
-    customs = (e.params["call_jaxpr"] for e in equations(traced) if e.primitive.name in _CUSTOM_DERIVATIVES)
-    files = (getattr(inner, "jaxpr", inner).debug_info.func_filename or "" for inner in customs)
-    return any(not file.startswith(os.path.dirname(jax.__file__) + os.sep) for file in files)

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxdiff.ensemble.mesh import Split, largest_of_hosts
 
-FORMAT = 1
+FORMAT = 2
 _LOCK, _NOTE, _ARRAYS = "jaxdiff.lock", "run.json", "arrays"
 _CHUNK_BYTES = 2**24  # so that a host reads little more than its own rows
 
@@ -119,9 +119,9 @@ class Store:
         with self.reading():
             note = json.loads((saves[-1] / _NOTE).read_text(encoding="utf-8"))
             version = note["format"]
-        if version != FORMAT:
+        if version not in (1, FORMAT):
             raise ValueError(
-                f"the checkpoint in {self.folder} has format {version}, and this jaxdiff reads format {FORMAT}; "
+                f"the checkpoint in {self.folder} has format {version}, and this jaxdiff reads those up to {FORMAT}; "
                 "resume it with the version that wrote it"
             )
         return note

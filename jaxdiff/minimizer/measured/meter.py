@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxdiff._jaxpr.frozen import Frozen
 from jaxdiff._trees import PyTree
 from jaxdiff.ensemble import host
-from jaxdiff.minimizer.objective import Objective, trace
+from jaxdiff.minimizer.objective import prepare, profile_of
 from jaxdiff.minimizer.request import Request
-from jaxdiff.minimizer.space import make_space
 from jaxdiff.noise import Keys
 from jaxdiff.steppers.approximation import check_signature
 
@@ -18,23 +18,23 @@ from jaxdiff.steppers.approximation import check_signature
 class Meter:
     def __init__(self, request: Request, measure: Callable) -> None:
         check_signature(measure, request.args)
-        self.space, self.form = make_space(request.x0, request.bounds, request.dtype)
         self._bits = np.random.PCG64([*request.seed, 1])
 
         def keyed(x: PyTree, words: jax.Array, *args: Any) -> Any:
             return measure(x, Keys.wrap(words), *args)
 
-        objective = trace(keyed, (np.zeros(2, np.uint32), *request.args), self.space, self.form)
-        device = host.device_of(request.args)
-        self._data = jax.device_put((objective.constants, objective.args[1:]), device)
+        words = np.zeros(2, np.uint32)
+        self.space, self.form, objective = prepare(request, keyed, words)
+        device, program = host.device_of(request.args), objective.program
 
-        def read(x: jax.Array, words: jax.Array, constants: list, args: list) -> jax.Array:
-            return Objective(constants, [words, *args], objective.program)(x)
+        def read(x: jax.Array, words: jax.Array, scalars: dict, arrays: list) -> jax.Array:
+            return Frozen(scalars, arrays, program)(x, (words,))
 
-        # Kept outside JAX's caches, where the trace would have to be cleared on leaving float64.
-        executables, key = objective.profile.executables, (Meter, device)
-        if key not in executables:
-            executables[key] = jax.jit(read).lower(self.space.start[:, 0], objective.args[0], *self._data).compile()
+        executables, key = profile_of(objective).executables, (Meter, device)
+        with jax.enable_x64(self.space.dtype == np.float64):
+            self._data = jax.device_put((objective.scalars, objective.arrays), device)
+            if key not in executables:
+                executables[key] = jax.jit(read).lower(self.space.start[:, 0], words, *self._data).compile()
         self._read = executables[key]
 
     def read(self, x: np.ndarray) -> float:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
-from jaxdiff._precision import computing_in
 from jaxdiff._progress import progress_bar
 from jaxdiff._trees import PyTree
 from jaxdiff.minimizer.measured import stepping
@@ -30,13 +30,11 @@ def solve(request: Request, measured: Measured) -> Result:
                 "function in JAX and give it as jd.noisy(measure)"
             )
         return _search(request, measured, _caller(measured, request.args))
-    with computing_in(request.dtype):
-        return _solve_in_jax(request, measured)  # its traces are gone when the block ends
-
-
-def _solve_in_jax(request: Request, measured: Measured) -> Result:
     meter = Meter(request, measured.fun)
-    return _search(request, measured, meter.read_point) if request.stepper is None else stepping.solve(request, meter)
+    with jax.enable_x64(meter.space.dtype == np.float64):
+        if request.stepper is None:
+            return _search(request, measured, meter.read_point)
+        return stepping.solve(request, meter).astype(request.dtype)
 
 
 def _caller(measured: Measured, args: tuple) -> Callable[[PyTree], Any]:

@@ -16,9 +16,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
 
-from jaxdiff._jaxprs import CALLS, REDUCTIONS, bind
+from jaxdiff._digests import is_key
+from jaxdiff._jaxpr import interpreter
+from jaxdiff._jaxpr.inspection import is_pure
+from jaxdiff._jaxpr.interpreter import bind, listed
+from jaxdiff._jaxpr.primitives import CALLS, ELEMENTWISE, REDUCTIONS, has_only, name_of
 from jaxdiff._trees import PyTree, is_traced
 
 
@@ -32,42 +35,44 @@ def from_scalars(scalars: Iterable[jax.Array], like: PyTree) -> PyTree:
 
 
 def scalarize(function: Callable) -> Callable:
-    """The same function, with no arrays inside except around primitives that have no rule here."""
+    """The same function, with no arrays inside except around pure primitives that have no rule here.
+
+    One that has any other primitive is left as it is.
+    """
 
     def rewritten(*args: PyTree) -> PyTree:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-        results = _evaluate(traced, [_apart(leaf) for leaf in jax.tree.leaves(args)])
+        leaves = jax.tree.leaves(args)
+        results = (
+            _evaluate(traced, list(map(_apart, leaves))) if is_pure(traced) else interpreter.evaluate(traced, *leaves)
+        )
         return jax.tree.unflatten(jax.tree.structure(shapes), map(_whole, results, traced.out_avals))
 
     return rewritten
 
 
 def _evaluate(traced: Any, inputs: Sequence[Any]) -> list:
-    jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
-    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
-
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, core.Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
+    def apply(equation: Any, operands: list) -> list:
         with equation.ctx.manager:
-            values.update(zip(equation.outvars, _apply(equation, list(map(read, equation.invars))), strict=True))
-    return list(map(read, jaxpr.outvars))
+            return _apply(equation, operands)
+
+    return interpreter.interpret(traced, inputs, apply)
 
 
 def _apply(equation: Any, operands: list) -> list:
-    name = equation.primitive.name
+    name = name_of(equation)
     if name in CALLS:
         return _evaluate(equation.params[CALLS[name]], operands)
     if not any(map(_is_apart, operands)):
         if _may_be_indices(equation) and not is_traced(operands):
             with _eagerly():
-                return list(map(np.asarray, _listed(equation, bind(equation, *operands))))
-        return _listed(equation, bind(equation, *operands))
-    if name in _RULES and (results := _RULES[name](equation, *operands)) is not None:
-        return _listed(equation, results)
+                return list(map(np.asarray, listed(equation, bind(equation, *operands))))
+        return listed(equation, bind(equation, *operands))
+    has_rule = name in _RULES and has_only(equation, _PARAMETERS) and not any(map(_is_keys, equation.outvars))
+    if has_rule and (results := _RULES[name](equation, *operands)) is not None:
+        return listed(equation, results)
     arrays = map(_whole, operands, (atom.aval for atom in equation.invars))
-    return list(map(_apart, _listed(equation, bind(equation, *arrays))))
+    return list(map(_apart, listed(equation, bind(equation, *arrays))))
 
 
 @contextlib.contextmanager
@@ -78,11 +83,11 @@ def _eagerly() -> Iterator[None]:
 
 
 def _may_be_indices(equation: Any) -> bool:
-    return not equation.effects and all(var.aval.dtype in (np.int32, np.int64, bool) for var in equation.outvars)
+    return not any(map(_is_keys, equation.outvars)) and all(var.aval.dtype.kind in "ib" for var in equation.outvars)
 
 
-def _listed(equation: Any, results: Any) -> list:
-    return list(results) if equation.primitive.multiple_results else [results]
+def _is_keys(var: Any) -> bool:
+    return is_key(var.aval)
 
 
 def _is_apart(array: Any) -> bool:
@@ -103,7 +108,7 @@ def _apart(array: Any) -> np.ndarray:
     shape = np.shape(array)
     if shape == ():
         return _array_of([array], shape)
-    return _array_of((array if is_traced(array) else np.asarray(array)).reshape(-1), shape)
+    return _array_of((array if is_traced(array) or is_key(array) else np.asarray(array)).reshape(-1), shape)
 
 
 def _whole(array: Any, like: Any) -> Any:
@@ -168,6 +173,11 @@ def _rearrange(sources: Sequence[int], equation: Any, *operands: Any) -> np.ndar
     return None if -1 in labels else _array_of((pool[label] for label in labels.flat), labels.shape)
 
 
+def _scatter(equation: Any, *operands: Any) -> np.ndarray | None:
+    """With a function to combine old and new, as from `x.at[i].apply(f)`, it does more than move."""
+    return None if equation.params["update_jaxpr"] else _rearrange([0, 2], equation, *operands)
+
+
 def _scatter_add(equation: Any, x: Any, indices: Any, updates: Any) -> np.ndarray | None:
     if not _is_known(indices):
         return None
@@ -219,21 +229,21 @@ def _product(equation: Any, a: Any, b: Any) -> np.ndarray | None:
     return _array_of((functools.reduce(lax.add, map(lax.mul, *pair)) for pair in pairs), _shape(equation))
 
 
-_ELEMENTWISE = """
-    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp complex conj convert_element_type copy
-    cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt imag integer_pow is_finite jaxdiff_map le
-    lgamma log log1p log2 logistic lt max min mul ne neg nextafter not one_minus_square or pow real rem round rsqrt
-    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh
-    xor
-"""
+_PARAMETERS = frozenset(
+    """
+    axes axis broadcast_dimensions dimension dimension_numbers dimensions fill_value function indices_are_sorted
+    limit_indices mode new_dtype new_sizes padding_config permutation precision preferred_element_type reps reverse
+    rounding_method shape sizes slice_sizes start_indices strides unique_indices update_consts update_jaxpr weak_type y
+    """.split()  # noqa: SIM905
+)
 
 _RULES: dict[str, Callable] = {
-    **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
     **{f"reduce_{name}": functools.partial(_reduce, combine) for name, combine in REDUCTIONS.items()},
     **{f"cum{name}": functools.partial(_accumulate, combine) for name, combine in REDUCTIONS.items()},
     **dict.fromkeys(("dynamic_slice", "gather", "rev", "tile"), functools.partial(_rearrange, [0])),
     **dict.fromkeys(("dynamic_update_slice", "pad"), functools.partial(_rearrange, [0, 1])),
-    "scatter": functools.partial(_rearrange, [0, 2]),
+    "scatter": _scatter,
     "scatter-add": _scatter_add,
     "bitcast_convert_type": _bitcast,
     "broadcast_in_dim": _broadcast,

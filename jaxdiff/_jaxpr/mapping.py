@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 
-from jaxdiff._derivatives import with_derivative_of
-from jaxdiff._jaxprs import are_ordinary, is_ordinary
-from jaxdiff._lanes import map_lanes
+from jaxdiff._jaxpr import interpreter
+from jaxdiff._jaxpr.derivatives import with_derivative_of
+from jaxdiff._jaxpr.inspection import are_ordinary, is_ordinary
+from jaxdiff._jaxpr.lanes import map_lanes
 from jaxdiff._trees import PyTree
 
 
@@ -18,10 +19,10 @@ def in_lanes_under_vmap(function: Callable[[], PyTree], coordinates: int) -> PyT
     """function(). If the caller maps over what it closes over, a CPU evaluates it as `map_lanes` would."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
     if jax.default_backend() != "cpu" or not is_ordinary(traced):
-        return function()
+        return jax.tree.unflatten(jax.tree.structure(shapes), interpreter.evaluate(traced))
 
     def plainly(*inputs: Any) -> list:
-        return jax.core.eval_jaxpr(traced.jaxpr, inputs)
+        return interpreter.evaluate(interpreter.with_constants(traced, inputs))
 
     def in_lanes(lanes: int, are_mapped: list[bool], *inputs: Any) -> tuple[list, list]:
         mapped = {i: x for i, x in enumerate(inputs) if are_mapped[i]}

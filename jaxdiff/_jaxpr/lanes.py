@@ -1,7 +1,8 @@
 """A `vmap` for CPUs that keeps the particles on the last axis of every intermediate array.
 
 `jax.vmap` moves the mapped axis to the front at each broadcast, reshape, gather or product. Kept last, it fills the
-SIMD lanes of every kernel, and indexing moves whole rows. Primitives with no rule here go through `jax.vmap`.
+SIMD lanes of every kernel, and indexing moves whole rows. A pure primitive with no rule here goes through
+`jax.vmap`, and a function that has any other goes through it whole.
 """
 
 import collections
@@ -15,10 +16,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
 
-from jaxdiff import _vector_math
-from jaxdiff._jaxprs import CALLS, MOVES, REDUCTIONS, bind
+from jaxdiff._jaxpr import interpreter, vector_math
+from jaxdiff._jaxpr.inspection import is_pure
+from jaxdiff._jaxpr.interpreter import bind, is_literal
+from jaxdiff._jaxpr.primitives import CALLS, MOVES, REDUCTIONS, has_only, name_of
 from jaxdiff._trees import PyTree
 from jaxdiff.noise import Keys
 
@@ -26,6 +28,7 @@ from jaxdiff.noise import Keys
 _UNROLLED_TERMS = 16
 _UNROLLED_PRODUCTS = 4
 _WORTH_STORING = 8
+_LARGEST_EXPONENT = 16  # each factor adds a rounding
 _OWN_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call", "pow", "remat2")  # which a rewritten form would lose
 
 
@@ -61,32 +64,32 @@ def map_lanes(function: Callable, differentiable: bool = False) -> Callable:
         leaves = jax.tree.leaves(args)
         one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[:-1], leaf.dtype), args)
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
-        lanes = leaves[0].shape[-1]
-        results = _evaluate(traced, [Operand(leaf, True) for leaf in leaves], lanes, differentiable)
-        return jax.tree.unflatten(jax.tree.structure(shapes), [out.spread(out.shape, lanes) for out in results])
+        if is_pure(traced):
+            lanes = leaves[0].shape[-1]
+            ends = _evaluate(traced, [Operand(leaf, True) for leaf in leaves], lanes, differentiable)
+            results = [end.spread(end.shape, lanes) for end in ends]
+        else:
+            results = jax.vmap(functools.partial(interpreter.evaluate, traced), -1, -1)(*leaves)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return mapped
 
 
 def _evaluate(traced: Any, inputs: Sequence[Operand], lanes: int, differentiable: bool) -> list[Operand]:
-    jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
-    equations, uses = _needed(jaxpr)
-    values = {var: Operand(constant, False) for var, constant in zip(jaxpr.constvars, constants, strict=True)}
+    body = interpreter.body_of(traced)
+    equations, uses = _needed(body)
 
-    def read(atom: Any) -> Operand:
-        return Operand(atom.val, False) if isinstance(atom, core.Literal) else values[atom]
+    def kept(var: Any, operand: Operand) -> Operand:
+        # XLA gives a kernel one output, and would compute a shared array again in each kernel that reads it.
+        shared = uses[var] > 1 and operand.cost >= _WORTH_STORING
+        return Operand(_store(operand.array, differentiable), True) if shared else operand
 
-    def write(variables: Sequence[Any], operands: Sequence[Operand]) -> None:
-        for var, operand in zip(variables, operands, strict=True):
-            # XLA gives a kernel one output, and would compute a shared array again in each kernel that reads it.
-            shared = uses[var] > 1 and operand.cost >= _WORTH_STORING
-            values[var] = Operand(_store(operand.array, differentiable), True) if shared else operand
-
-    write(jaxpr.invars, inputs)
-    for equation in equations:
+    def apply(equation: Any, operands: list[Operand]) -> list[Operand]:
         with equation.ctx.manager:
-            write(equation.outvars, _apply(equation, [read(atom) for atom in equation.invars], lanes, differentiable))
-    return [read(atom) for atom in jaxpr.outvars]
+            return list(map(kept, equation.outvars, _apply(equation, operands, lanes, differentiable)))
+
+    inputs = list(map(kept, body.invars, inputs))
+    return interpreter.interpret(body._replace(eqns=equations), inputs, apply, lambda value, _: Operand(value, False))
 
 
 def _store(array: jax.Array, differentiable: bool = False) -> jax.Array:
@@ -100,24 +103,31 @@ def _store(array: jax.Array, differentiable: bool = False) -> jax.Array:
 
 def _needed(jaxpr: Any) -> tuple[list[Any], collections.Counter]:
     """The equations that the results depend on, and how often each variable is read; a broadcast counts twice."""
-    uses, needed = collections.Counter({atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}), []
+    uses, needed = collections.Counter({atom for atom in jaxpr.outvars if not is_literal(atom)}), []
     for equation in reversed(jaxpr.eqns):
-        if equation.effects or any(var in uses for var in equation.outvars):
+        if any(var in uses for var in equation.outvars):
             size = max((getattr(var.aval, "size", 0) for var in equation.outvars), default=0)
-            for var in {atom for atom in equation.invars if isinstance(atom, core.Var)}:
+            for var in {atom for atom in equation.invars if not is_literal(atom)}:
                 uses[var] += 2 if getattr(var.aval, "size", 0) < size and equation.primitive.name in _SPREADS else 1
             needed.append(equation)
     return needed[::-1], uses
 
 
 def _apply(equation: Any, operands: list[Operand], lanes: int, differentiable: bool) -> list[Operand]:
-    name, arrays = equation.primitive.name, [operand.array for operand in operands]
+    name, arrays = name_of(equation), [operand.array for operand in operands]
     mapped = any(operand.mapped for operand in operands)
     as_written = differentiable and name in _OWN_DERIVATIVES
+    if (
+        mapped
+        and name == "custom_jvp_call"
+        and interpreter.file_of(equation.params["call_jaxpr"]) == vector_math.__file__
+    ):
+        return [Operand(jax.vmap(functools.partial(bind, equation), -1, -1)(*arrays)[0], True, _WORTH_STORING)]
     if mapped and name in CALLS and not as_written:
         return _evaluate(equation.params[CALLS[name]], operands, lanes, differentiable)
     if mapped:
-        results = _RULES[name](equation, lanes, *operands) if name in _RULES and not as_written else None
+        has_rule = name in _RULES and not as_written and has_only(equation, _PARAMETERS)
+        results = _RULES[name](equation, lanes, *operands) if has_rule else None
         if results is None:
             axes = [-1 if operand.mapped else None for operand in operands]
             results = jax.vmap(functools.partial(bind, equation), axes, -1)(*arrays)
@@ -125,8 +135,10 @@ def _apply(equation: Any, operands: list[Operand], lanes: int, differentiable: b
         results = np.asarray(_FOLDED[name](*arrays), equation.outvars[0].aval.dtype)
     else:
         results = bind(equation, *arrays)
+    if mapped and name == "concatenate" and len(_shape(equation)) > 1:
+        return [Operand(_store(results, differentiable), True)]  # fused with its readers, it branches at each element
     cost = _cost(name, operands) if mapped else 0
-    return [Operand(result, mapped, cost) for result in (results if equation.primitive.multiple_results else [results])]
+    return [Operand(result, mapped, cost) for result in interpreter.listed(equation, results)]
 
 
 def _cost(name: str, operands: list[Operand]) -> int:
@@ -240,7 +252,7 @@ def _hash_counts(equation: Any, keys: Operand) -> tuple[jax.Array, jax.Array] | 
         return None
     words = jnp.expand_dims(jax.random.key_data(keys.array), range(axes, axes + len(shape)))
     counter = jnp.arange(math.prod(shape), dtype=np.uint32).reshape(*shape, 1)
-    return _vector_math.threefry((_store(words[..., 0]), _store(words[..., 1])), counter)
+    return vector_math.threefry((_store(words[..., 0]), _store(words[..., 1])), counter)
 
 
 def _random_bits(equation: Any, lanes: int, keys: Operand) -> Any:
@@ -256,17 +268,10 @@ def _random_split(equation: Any, lanes: int, keys: Operand) -> jax.Array | None:
     return None if words is None else Keys.wrap(jnp.stack([_store(word) for word in words], axis=-1))
 
 
-def _is_plain_float(x: Operand) -> bool:
-    return x.array.dtype in (np.float32, np.float64)
-
-
-def _vectorised(function: Callable, equation: Any, lanes: int, x: Operand) -> jax.Array | None:
-    return function(x.array) if _is_plain_float(x) else None
-
-
 def _power(equation: Any, lanes: int, x: Operand, exponent: Operand) -> jax.Array:
-    if _is_constant(exponent.array) and _is_plain_float(x) and abs(exponent.array) <= 64:
-        return _vector_math.power(x.array, float(exponent.array))
+    is_simple = _is_constant(exponent.array) and x.array.dtype in (np.float32, np.float64)
+    if is_simple and abs(exponent.array) <= _LARGEST_EXPONENT and 2 * float(exponent.array) % 1 == 0:
+        return vector_math.power(x.array, float(exponent.array))
     return _elementwise(equation, lanes, x, exponent)
 
 
@@ -277,6 +282,13 @@ _ELEMENTWISE = """
     abs add add_any and atan2 clamp complex convert_element_type div eq exp ge gt integer_pow is_finite jaxdiff_philox
     le log lt max min mul ne neg not or rem select_n shift_left shift_right_logical sqrt stop_gradient sub xor
 """
+_PARAMETERS = frozenset(
+    """
+    axes axis bit_width broadcast_dimensions dimension dimension_numbers dimensions fill_value indices_are_sorted mode
+    new_dtype new_sizes num_streams permutation precision preferred_element_type shape sizes slice_sizes unique_indices
+    update_consts update_jaxpr weak_type y
+    """.split()  # noqa: SIM905
+)
 _SPREADS = {"broadcast_in_dim", *_ELEMENTWISE.split()}
 
 # `jax.vmap` already leaves the axis in place for other unary functions, slices and padding.
@@ -293,6 +305,4 @@ _RULES: dict[str, Callable] = {
     "random_bits": _random_bits,
     "random_split": _random_split,
     "pow": _power,
-    "sin": functools.partial(_vectorised, _vector_math.sin),
-    "cos": functools.partial(_vectorised, _vector_math.cos),
 }

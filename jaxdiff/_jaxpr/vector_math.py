@@ -12,23 +12,29 @@ from jax import lax
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 
 
+@jax.custom_jvp
 def sin(x: jax.Array) -> jax.Array:
-    """Within a few units in the last place up to |x| = 10⁴ (10⁸ in float64); beyond, within the rounding of x."""
+    """Within a few units in the last place up to |x| = 10⁴ (10⁸ in float64), and NaN beyond."""
     turns = jnp.floor(x * (1 / math.pi) + 0.5)
     return _shifted_sine(x, turns, turns)
 
 
+@jax.custom_jvp
 def cos(x: jax.Array) -> jax.Array:
     turns = jnp.floor(x * (1 / math.pi)) + 1
     return _shifted_sine(x, turns - 0.5, turns)
 
 
+sin.defjvps(lambda tangent, _, x: tangent * cos(x))
+cos.defjvps(lambda tangent, _, x: -tangent * sin(x))
+
+
 def _shifted_sine(x: jax.Array, shift: jax.Array, parity: jax.Array) -> jax.Array:
     """(−1)^parity · sin(x − shift · π), where that angle lies within ±π/2."""
     single = x.dtype == np.float32
+    x = jnp.where(abs(x) <= (1e4 if single else 1e8), x, jnp.nan)
     for piece in _pieces_of_pi(bits=11 if single else 25):
         x = x - shift * piece
-    x = jnp.clip(x, -1.58, 1.58)  # matters only where x has no digits left after the point
     if single:
         coefficients = [-0.1666666, 8.33307329e-3, -1.98099099e-4, 2.60605873e-6]
     else:
@@ -51,12 +57,11 @@ def _pieces_of_pi(bits: int) -> list[float]:
 
 
 def power(x: jax.Array, exponent: float) -> jax.Array:
-    """x to a finite, constant power."""
+    """x to a whole or half power."""
     if exponent == round(exponent):
         return lax.integer_pow(x, int(exponent))
-    if 2 * exponent == round(2 * exponent):
-        return lax.integer_pow(jnp.sqrt(x), int(2 * exponent))
-    return jnp.exp(exponent * jnp.log(x))
+    base = jnp.where((x == 0) | jnp.isinf(x), abs(x), x)  # a root keeps the sign of −0, and has no value at −inf
+    return lax.integer_pow(jnp.sqrt(base), int(2 * exponent))
 
 
 def threefry(key: tuple[jax.Array, jax.Array], counter: jax.Array) -> tuple[jax.Array, jax.Array]:

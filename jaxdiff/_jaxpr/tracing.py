@@ -1,0 +1,81 @@
+"""Tracing a function as it is now, and keeping a bounded number of compiled programs."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import dtypes
+from jax.extend.core import get_opaque_trace_state
+
+_MOST_PROGRAMS = 64  # for each of our jitted functions; one of `simulate`'s takes about 7 MB
+_converting = threading.RLock()
+
+
+def is_top_level() -> bool:
+    """Whether no JAX transformation is under way. The arguments cannot tell: a potential may close over a tracer."""
+    here = get_opaque_trace_state()
+    with at_top_level():
+        return here == get_opaque_trace_state()
+
+
+def at_top_level() -> Any:
+    """A context in which concrete arrays are computed at once, whatever is being traced around it."""
+    return jax.core.eval_context()
+
+
+def trace(function: Callable, *args: Any) -> tuple[Any, Any]:
+    """The jaxpr of a call and the shapes of its result, from none of JAX's caches."""
+    with converting_afresh():
+        return jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*args)
+
+
+@contextlib.contextmanager
+def converting_afresh() -> Iterator[None]:
+    """Keep this thread's NumPy arrays out of JAX's cache of conversions.
+
+    While any trace holds an array, JAX reuses its conversion, even after a change in place and in the other precision.
+    A new view is unknown to that cache, so we get nothing stale from the user's traces and leave nothing to trip them.
+    """
+    views: dict[int, tuple] = {}  # with each array itself, so that its id is not reused
+    with _converting:
+        convert, thread = dtypes.canonicalize_value, threading.get_ident()
+
+        def convert_view(value: Any) -> Any:
+            if type(value) is np.ndarray and threading.get_ident() == thread:
+                value = views.setdefault(id(value), (value, value.view()))[1]
+            return convert(value)
+
+        dtypes.canonicalize_value = convert_view
+        try:
+            yield
+        finally:
+            dtypes.canonicalize_value = convert
+
+
+class bounded_jit:
+    """`jax.jit`, which starts afresh when it holds too many programs."""
+
+    def __init__(self, function: Callable, **options: Any) -> None:
+        self._function, self._options = function, options
+        self._renew()
+
+    def _renew(self) -> None:
+        @functools.wraps(self._function)
+        def counted(*args: Any) -> Any:
+            self._programs += 1
+            return self._function(*args)
+
+        self._programs, self._jitted = 0, jax.jit(counted, **self._options)
+
+    @property
+    def jitted(self) -> Any:
+        if self._programs >= _MOST_PROGRAMS:
+            self._renew()
+        return self._jitted
+
+    def __call__(self, *args: Any) -> Any:
+        return self.jitted(*args)

@@ -1,0 +1,142 @@
+"""What a few of the final particles show of the errors that the step size and the precision have left."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdiff._jaxpr.inspection import calls_out
+from jaxdiff._jaxpr.tracing import bounded_jit
+from jaxdiff._trees import PyTree, Sealed
+from jaxdiff.ensemble.job import Job
+from jaxdiff.ensemble.layout import Layout
+from jaxdiff.steppers.euler import Diffusion
+from jaxdiff.steppers.guard import Guarded
+from jaxdiff.steppers.metropolis import Metropolis
+
+_SAMPLE, _SAMPLE_BYTES = 32, 2**20
+_ITERATIONS = 6  # of the power method
+_FAR = 1e-3  # of a coordinate's size: a particle held this far from where it belongs is wrong, not just rounded
+_MANY_ROUNDINGS = 16
+
+
+class Probe(NamedTuple):
+    """For each particle of the sample, after a displacement. All is NaN beyond a wall."""
+
+    drift: Any
+    spread: Any
+    value: Any
+    temperature: Any
+
+
+class Sample:
+    """Particles of a stepper that follows a gradient. The last is one that has diverged, if any has."""
+
+    def __init__(self, job: Job, point: PyTree, positions: PyTree, diverged: Any, count: int, layout: Layout) -> None:
+        flags = np.asarray(_own_rows(diverged))
+        size = max(min(_SAMPLE, len(flags), _SAMPLE_BYTES // layout.widest), 1)
+        rows = np.append(np.linspace(0, len(flags) - 1, size).astype(int), flags.argmax())
+        leaves = (np.asarray(_own_rows(leaf)[rows]).reshape(len(rows), -1) for leaf in jax.tree.leaves(positions))
+        self.x, self.diverged = np.concatenate(list(leaves), axis=1), flags[rows]
+        self.stepper: Any = job.stepper
+        self._arguments = Sealed(Job(job.stepper, (), None, job.began)), _Shapes(point), np.int32(count - 1)
+        self.here = self.probe(np.zeros_like(self.x))
+
+    @classmethod
+    def can_be_taken(cls, stepper: Any) -> bool:
+        """Not if someone would notice the extra evaluations."""
+        return isinstance(stepper, Diffusion) and not calls_out(stepper.potential.program.body)  # type: ignore[attr-defined]
+
+    def probe(self, move: np.ndarray) -> Probe:
+        return jax.device_get(_probe(*self._arguments, self.x, move.astype(self.x.dtype)))
+
+    def check_gradient(self) -> None:
+        is_modest = abs(self.here.value[-1]) < np.finfo(self.x.dtype).max ** 0.5  # beyond, something has overflowed
+        if (
+            self.diverged[-1]
+            and is_modest
+            and np.isnan(self.here.drift[-1]).any()
+            and np.isfinite(self.here.spread).all()
+        ):
+            raise ValueError(
+                f"the gradient of the potential is NaN at x = {np.array2string(self.x[-1], threshold=12)}, where its "
+                "value is finite, so particles cannot follow it. jnp.where takes the gradient of both its branches, "
+                "and sqrt and norm have none at 0. Keep their inputs safe, as in jnp.where(ok, f(jnp.where(ok, x, 1)), 0)."
+            )
+
+    def check_precision(self, steps: int) -> None:
+        if self._is_stalled(steps):
+            fault = "steps are lost in the rounding of x, so particles stand still. Use a larger step_size, shift x toward 0"
+        elif (
+            self.stepper.kernel_type is Metropolis and not callable(self.stepper.temperature) and self._is_test_blind()
+        ):
+            fault = (
+                "the potential's changes are lost in its rounding, so the Metropolis test is blind. Subtract its offset"
+            )
+        else:
+            return
+        cure = ", or work in double precision, inside jax.enable_x64(True)" if self.x.dtype == np.float32 else ""
+        raise ValueError(f"in {self.x.dtype} precision, {fault}{cure}.")
+
+    def _is_stalled(self, steps: int) -> bool:
+        drift, spread, rounding = self.here.drift, self.here.spread, np.spacing(abs(self.x))
+        is_lost = (abs(drift) + spread < rounding / 2) & ~self.diverged[:, None]
+        is_lost &= steps * abs(drift) + steps**0.5 * spread > _MANY_ROUNDINGS * rounding
+        if self.stepper.factor is not None or not is_lost.any():
+            return False
+        # A particle at the bottom of its well stands still too. It is stalled if it has the energy to go far.
+        move = np.where(is_lost, np.copysign(_FAR * self.x, drift), 0).astype(float)
+        surplus = np.sum((drift + self.probe(move).drift) * move, axis=1) + spread[:, 0].astype(float) ** 2
+        return bool(np.mean(is_lost.any(axis=1) & (surplus > 0)) > 0.5)
+
+    def _is_test_blind(self) -> bool:
+        drift, spread, value, temperature = (part.astype(float) for part in self.here)
+        rounding = np.spacing(abs(self.here.value))
+        # Far up a slope a step changes the potential by far more than its rounding, which so does no harm.
+        change = 2 * temperature * np.sum(abs(drift) * (abs(drift) + spread) / spread**2, axis=1)
+        is_blind = (rounding > temperature / 4) & (change < _MANY_ROUNDINGS * rounding) & np.isfinite(value)
+        return bool(np.mean(is_blind) > 0.5)
+
+    def stiffness(self) -> np.ndarray:
+        """For each guarded particle with noise: the step times the largest curvature, over the length of a step."""
+        length = self.here.spread[:, :1].astype(float)
+        usable = ~self.diverged & (length[:, 0] > 100 * np.spacing(abs(self.x).max(axis=1)))
+        if self.stepper.kernel_type is not Guarded or not usable.any():
+            return np.zeros(0)
+        direction = np.sin(1.0 + np.arange(self.x.size) ** 1.5).reshape(self.x.shape)
+        for _ in range(min(self.x.shape[1] ** 2, _ITERATIONS)):
+            unit = np.nan_to_num(direction / np.linalg.norm(direction, axis=1, keepdims=True))
+            direction = (self.here.drift - self.probe(np.nan_to_num(length) * unit).drift) / length
+        stiffness = np.sum(direction * unit, axis=1)
+        return stiffness[usable & np.isfinite(stiffness)]
+
+
+def _own_rows(array: Any) -> Any:
+    """Those on this host's first device; on a CPU as a NumPy view, which needs no compiling."""
+    rows = array.addressable_shards[0]
+    return np.asarray(rows.data) if rows.device.platform == "cpu" else rows.data
+
+
+@jax.tree_util.register_static
+class _Shapes(tuple):
+    def __new__(cls, point: PyTree) -> "_Shapes":
+        leaves, structure = jax.tree.flatten(point)
+        return super().__new__(cls, (structure, *leaves))
+
+
+@bounded_jit
+def _probe(sealed: Sealed, point: _Shapes, count: jax.Array, points: jax.Array, moves: jax.Array) -> Probe:
+    job = sealed.content
+    kernel = job.stepper.kernel(point[0].unflatten(point[1:]))
+    step = kernel.coefficients(job.ticks(count))
+
+    def probe(x: jax.Array, move: jax.Array) -> Probe:
+        target = kernel.displaced(x, kernel.unpinned(move))
+        reading = kernel.evaluate(kernel.fold(target))
+        is_inside = kernel.box is None or kernel.box.wraps or ~kernel.box.excludes(target).any()
+        spread = jnp.broadcast_to(reading.spread(step), x.shape)
+        found = Probe(reading.drift(step), spread, reading.value, step.spread**2 / (2 * step.rate))
+        return jax.tree.map(lambda part: jnp.where(is_inside, part, jnp.nan), found)
+
+    return jax.vmap(probe)(points, moves)
