@@ -42,7 +42,8 @@ def members(cls: type) -> Iterator[str]:
     fields = [*getattr(cls, "__members__", ()), *getattr(cls, "_fields", ()), *getattr(cls, "__dataclass_fields__", ())]
     if "Attributes:" in (cls.__doc__ or ""):
         fields = []
-    notes = dict(re.findall(r'(?m)^    (\w+)\b.*\n    """((?s:.*?))"""', inspect.getsource(cls)))
+    source = inspect.getsource(cls) if fields else ""  # it is not found for a class that sets its own __module__
+    notes = dict(re.findall(r'(?m)^    (\w+)\b.*\n    """((?s:.*?))"""', source))
     entries = {name: notes.get(name) for name in fields}
     for name, member in vars(cls).items():
         if isinstance(member, property | functools.cached_property):
