@@ -1,4 +1,4 @@
-"""The folder on disk. A save is written to `partial-N`, and renamed to `step-N` once all of it is safely there."""
+"""The folder on disk. A save is written to `partial-N`, and renamed to `step-N` once it has been read back."""
 
 import contextlib
 import json
@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from jaxdiff.ensemble.mesh import Split, largest_of_hosts
 FORMAT = 1
 _LOCK, _NOTE, _ARRAYS = "jaxdiff.lock", "run.json", "arrays"
 _CHUNK_BYTES = 2**24  # so that a host reads little more than its own rows
+_PLAIN_PATH = re.compile(r"(?!.*\.__lock)[\w/.+ -]+", re.ASCII)  # tensorstore keeps that ending for itself
 
 
 def as_folder(checkpoint: Any) -> Path:
@@ -25,7 +27,7 @@ def as_folder(checkpoint: Any) -> Path:
         raise TypeError(f"checkpoint must be the path of a folder, got {checkpoint!r}")
     if not os.fspath(checkpoint) or "://" in os.fspath(checkpoint):
         raise ValueError(f"checkpoint must be the path of a folder on a mounted file system, got {checkpoint!r}")
-    return Path(checkpoint).expanduser().resolve()
+    return Path(os.path.expanduser(checkpoint)).resolve()
 
 
 def _orbax() -> Any:
@@ -49,6 +51,17 @@ def _orbax_silenced() -> Iterator[None]:
         yield
     finally:
         logger.removeFilter(is_not_from_orbax)
+
+
+@contextlib.contextmanager
+def _plainly_named(save: Path) -> Iterator[Path]:
+    """The folder itself, or a link to it: orbax reads brackets and stars as a pattern, and a backslash as a slash."""
+    if _PLAIN_PATH.fullmatch(str(save)):
+        yield save
+        return
+    with tempfile.TemporaryDirectory(dir=None if _PLAIN_PATH.fullmatch(tempfile.gettempdir()) else "/tmp") as folder:
+        (link := Path(folder, save.name)).symlink_to(save)
+        yield link
 
 
 class Store:
@@ -107,9 +120,11 @@ class Store:
         try:
             yield
         except Exception as error:
+            saves = self._saves()
+            cure = f"move {saves[-1].name} out to go on from {saves[-2].name}" if len(saves) > 1 else "put back a copy"
             raise ValueError(
                 f"the checkpoint in {self.folder} is damaged or cannot be read ({_reason(error)}). It is left as it "
-                "is; put back a copy, or give another folder to start afresh."
+                f"is; {cure}, or give another folder to start afresh."
             ) from error
 
     def read_note(self) -> dict[str, Any] | None:
@@ -128,11 +143,15 @@ class Store:
 
     def read_arrays(self, shardings: dict[str, Any]) -> dict[str, Any]:
         """Each with its sharding, or as a NumPy array where that is None."""
+        return self._read(self._saves()[-1], shardings)
+
+    def _read(self, save: Path, shardings: dict[str, Any]) -> dict[str, Any]:
         whole = self.orbax.RestoreArgs(restore_type=np.ndarray)
         how = {
             name: self.orbax.ArrayRestoreArgs(sharding=where) if where else whole for name, where in shardings.items()
         }
-        return self.checkpointer.restore(self._saves()[-1] / _ARRAYS, self.orbax.args.PyTreeRestore(restore_args=how))
+        with _plainly_named(save) as plain:
+            return self.checkpointer.restore(plain / _ARRAYS, self.orbax.args.PyTreeRestore(restore_args=how))
 
     def write(self, step: int, note: dict[str, Any], arrays: dict[str, Any]) -> None:
         partial = self.folder / f"partial-{step:010}"
@@ -141,7 +160,10 @@ class Store:
         try:
             self.together(lambda: self._make_room(partial) if self.is_first_host else None)
             with _orbax_silenced():
-                self.checkpointer.save(partial / _ARRAYS, self.orbax.args.PyTreeSave(arrays, save_args=how))
+                with _plainly_named(partial) as plain:
+                    self.checkpointer.save(plain / _ARRAYS, self.orbax.args.PyTreeSave(arrays, save_args=how))
+                found = self._read(partial, {name: getattr(a, "sharding", None) for name, a in arrays.items()})
+            self.together(lambda: _check_same(found, arrays))
             self.together(lambda: self._commit(partial, step, note) if self.is_first_host else None)
         except Exception as error:
             if self.is_first_host:
@@ -151,8 +173,8 @@ class Store:
             raise OSError(f"could not save step {step:,} in {self.folder}: {_reason(error)}. {kept}".strip()) from error
 
     def _make_room(self, partial: Path) -> None:
-        """Clear away what a killed run left."""
-        for path in [*self._saves()[:-1], *self._saves("partial")]:
+        """Clear away what a killed run left unfinished. Finished saves stay until this one has been read back."""
+        for path in self._saves("partial"):
             shutil.rmtree(path)
         partial.mkdir()
 
@@ -161,10 +183,23 @@ class Store:
         (partial / _ARRAYS / "commit_success.txt").write_bytes(b"")  # orbax puts this machine's path in it
         for path in [*partial.rglob("*"), partial]:
             _flush(path)
-        partial.rename(self.folder / f"step-{step:010}")
+        save = partial.rename(self.folder / f"step-{step:010}")
         _flush(self.folder)
-        for old in self._saves()[:-1]:
-            shutil.rmtree(old)
+        for old in self._saves():
+            if old < save:
+                shutil.rmtree(old)
+
+
+def _check_same(found: dict[str, Any], written: dict[str, Any]) -> None:
+    """Each host compares its own part."""
+
+    def parts(array: Any) -> list[Any]:
+        return [shard.data for shard in array.addressable_shards] if isinstance(array, jax.Array) else [array]
+
+    for name, array in written.items():
+        pairs = zip(parts(found[name]), parts(array), strict=True)
+        if not all(np.array_equal(*(np.ravel(part).view(np.uint8) for part in pair)) for pair in pairs):
+            raise OSError("it reads back with other numbers")
 
 
 def _flush(path: Path) -> None:
