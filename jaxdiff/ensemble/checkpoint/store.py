@@ -193,12 +193,12 @@ class Store:
 def _check_same(found: dict[str, Any], written: dict[str, Any]) -> None:
     """Each host compares its own part."""
 
-    def parts(array: Any) -> list[Any]:
-        return [shard.data for shard in array.addressable_shards] if isinstance(array, jax.Array) else [array]
+    def parts(array: Any) -> list[np.ndarray]:
+        own = [shard.data for shard in array.addressable_shards] if isinstance(array, jax.Array) else [array]
+        return [np.ravel(part).view(np.uint8) for part in own]  # as bytes, since NaN differs from itself
 
     for name, array in written.items():
-        pairs = zip(parts(found[name]), parts(array), strict=True)
-        if not all(np.array_equal(*(np.ravel(part).view(np.uint8) for part in pair)) for pair in pairs):
+        if not all(np.array_equal(a, b) for a, b in zip(parts(found[name]), parts(array), strict=True)):
             raise OSError("it reads back with other numbers")
 
 
