@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -10,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdiff as jd
-from jaxdiff.cli import main, values
+from jaxdiff.cli import main, run, values
+from jaxdiff.cli.signals import Termination
+from jaxdiff.ensemble.checkpoint.signals import HeldSignals
 
 WELL = """import jax.numpy as jnp
 from neighbour import CENTRE
@@ -113,10 +116,69 @@ def test_a_checkpoint_is_resumed_until_the_file_changes(folder, capsys, monkeypa
     assert "pip install orbax-checkpoint" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("line", "written"),
+    [
+        ("minimize moves.py:U --blackbox --x0 1 --maxfev 5 --out keep.npz", "keep.npz"),
+        ("minimize moves.py:later --blackbox --x0 1 --maxfev 5 --plot keep.png", "keep.png"),
+        ("run moves.py:U --particles 64 --steps 50 --out keep --checkpoint saved[1]", "saved[1]/step-0000000050"),
+    ],
+)
+def test_paths_are_fixed_before_the_users_file_changes_directory(line, written, folder):
+    (folder / "moves.py").write_text(
+        "import os\nthere = os.path.abspath('other')\n"
+        "def U(x): return x**2\n"
+        "def later(x): return os.chdir(there) or x**2\n" + "os.chdir(there)" * (":U" in line)
+    )
+    (folder / "other").mkdir()
+    for name in ("keep.npz", "keep.png"):
+        (folder / "other" / name).write_text("precious")
+    assert main([*line.split(), "--no-cache"]) == 0
+    assert (folder / written).exists()
+    assert [path.read_bytes() for path in (folder / "other").iterdir()] == [b"precious"] * 2
+
+
+def test_sigterm_saves_a_checkpoint_and_has_its_own_status(folder, capsys, monkeypatch):
+    hold = HeldSignals.hold
+
+    def terminated(signals):
+        assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+        hold(signals)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(HeldSignals, "hold", terminated)
+    assert main(["run", "--particles", "64", "--steps", "1e9", "--checkpoint", "saved", "--no-cache"]) == 143
+    assert capsys.readouterr() == ("", "jaxdiff: interrupted\n")
+    assert len(list(folder.glob("saved/step-*"))) == 1
+
+
+def test_a_repeated_sigterm_lets_the_saving_finish():
+    termination = Termination()
+    with pytest.raises(KeyboardInterrupt):
+        termination(signal.SIGTERM, None)
+    termination(signal.SIGHUP, None)
+    assert termination.number == signal.SIGTERM
+
+
+@pytest.mark.parametrize(("step_size", "least", "most"), [("0.001", 0.99, 1), ("0.5", 0.1, 0.9), ("20", 0, 0.05)])
+def test_mala_shows_its_acceptance(step_size, least, most, capsys):
+    found = report(capsys, "run", "--method", "mala", "--particles", "256", "--steps", "50", "--step-size", step_size)
+    assert least < found["acceptance"] <= most
+    assert f"acceptance          {found['acceptance']:.2%}" in run.describe(found)
+
+
+@pytest.mark.parametrize("walls", ["--reflecting -pi/4,-Inf -pi/4,0", "--reflecting -pi/4 -pi/4 --reflecting -INF 0"])
+def test_walls_for_each_coordinate(walls, capsys):
+    found = report(capsys, "run", "ridge", "--x0", "-pi/4,0", "--particles", "256", "--steps", "50", *walls.split())
+    assert found["best_position"][0] == pytest.approx(-np.pi / 4)
+    assert found["best_position"][1] < 0
+    assert found["acceptance"] is None
+
+
 def test_spellings_of_a_point_agree(capsys):
-    spellings = (["-1,2"], ["-1", "2"], ["[-1, 2]"], ["(−1;", "2.0)"])
+    spellings = (["-1,2"], ["-1", "2"], ["[-1, 2]"], ["(−1;", "2.0)"], ["-2/2", "--x0", "2"])
     found = [report(capsys, "run", "ridge", "--steps", "0", "--particles", "256", "--x0", *x0) for x0 in spellings]
-    assert [one["best_position"] for one in found] == [[-1, 2]] * 4
+    assert [one["best_position"] for one in found] == [[-1, 2]] * 5
 
 
 @given(st.integers(-(2**63), 2**63), st.floats(allow_nan=False))

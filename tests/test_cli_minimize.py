@@ -1,11 +1,14 @@
 import json
-import os
+import signal
 import subprocess
 import sys
+import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 
+import jaxdiff as jd
 from jaxdiff.cli import main
 
 MODEL = """import jax.numpy as jnp
@@ -28,6 +31,22 @@ def flaky(x):
     CALLS.append(__import__("os").write(1, b"from a program that it starts"))
     assert len(CALLS) <= 20
     return simulator(x)
+
+def forgetful(x):
+    CALLS.append(x)
+    return simulator(x) if len(CALLS) <= 20 else "no number"
+
+def signalling(name):
+    def cost(x):
+        import signal
+        CALLS.append(x)
+        if len(CALLS) > 20:
+            assert signal.getsignal(getattr(signal, name)) != signal.SIG_DFL
+            signal.raise_signal(getattr(signal, name))
+        return simulator(x)
+    return cost
+
+SIGINT, SIGTERM, SIGHUP = map(signalling, ["SIGINT", "SIGTERM", "SIGHUP"])
 """
 
 
@@ -65,8 +84,9 @@ def test_a_blackbox(capsys):
     assert found["nfev"] <= 60
 
 
-def test_a_simulator_that_fails_leaves_its_best_point_and_no_print(capfd):
-    assert main(["minimize", "model.py:flaky", "--blackbox", "--bounds", "0,3", "--out", "best", "--no-cache"]) == 2
+@pytest.mark.parametrize("function", ["model.py:flaky", "model.py:forgetful"])
+def test_a_simulator_that_fails_leaves_its_best_point_and_no_print(function, capfd):
+    assert main(["minimize", function, "--blackbox", "--bounds", "0,3", "--out", "best", "--no-cache"]) == 2
     out, error = capfd.readouterr()
     assert out == ""
     assert f"best of 20 evaluations was {np.load('best.npz')['fun']}" in error
@@ -83,6 +103,9 @@ def test_a_simulator_that_fails_leaves_its_best_point_and_no_print(capfd):
         ("model.py:broken --x0 1 --blackbox", "line 13"),
         ("model.py:well --x0 1 --plot model.py/a.png", "no folder"),
         ("quartic --maxfev 0", "maxfev"),
+        ("model.py:well --x0 1,2 --x0 3,4", "given 2 times"),
+        ("model.py:well --bounds 0,1/2pi", "not a number"),
+        ("model.py:well --bounds 0,1/0", "not a number"),
     ],
 )
 def test_a_mistake_gives_one_line(capsys, line, words):
@@ -92,10 +115,76 @@ def test_a_mistake_gives_one_line(capsys, line, words):
     assert words in output.err.splitlines()[-1]
 
 
-def test_a_second_run_finds_its_programs_in_the_cache(tmp_path):
-    command = [sys.executable, "-m", "jaxdiff", "minimize", "quartic", "--target", "-2.6"]
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    runs = [subprocess.run(command, env=environment, capture_output=True, text=True, check=True) for _ in range(2)]
-    assert ["cache hit for 'jit_search'" in run.stderr for run in runs] == [False, True]
-    assert "reached the target" in runs[1].stdout
+@pytest.mark.parametrize(
+    ("region", "lower", "upper"),
+    [
+        ("--bounds -Inf,Inf", -np.inf, np.inf),
+        ("--bounds -INFINITY +inf -∞,np.inf", [-np.inf] * 2, [np.inf] * 2),
+        ("--bounds -pi/2,pi/2", -np.pi / 2, np.pi / 2),
+        ("--bounds -3*Pi/4:-1/3 -np.pi,2π", [-3 * np.pi / 4, -np.pi], [-1 / 3, 2 * np.pi]),
+        ("--bounds -5,5 --bounds 0,1", [-5, 0], [5, 1]),
+        ("--bounds -5 5 --x0 -pi/2 --bounds=-.5,1 --x0 0", [-5, -0.5], [5, 1]),
+        ("--bounds 0: 0: :1", [0, 0, -np.inf], [np.inf, np.inf, 1]),
+    ],
+)
+def test_bounds_are_read_as_meant(region, lower, upper):
+    with mock.patch.object(jd, "minimize", side_effect=InterruptedError) as minimize:
+        main(["minimize", "model.py:simulator", "--blackbox", "--no-cache", *region.split()])
+    bounds = minimize.call_args.kwargs["bounds"]
+    assert (bounds.lower.tolist(), bounds.upper.tolist()) == (lower, upper)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("minimize rastrigin --dimension 1e9", "--dimension 1,000,000,000"),
+        ("minimize model.py:simulator --blackbox --bounds 0,1 --dimension 1e30", "--dimension"),
+        ("run --particles 1e12", "particles"),
+        ("run rastrigin --particles 2e9 --x0 " + ",".join(["1"] * 1000), "GB"),
+        ("run --steps 1e30 --out end", "--steps"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_a_size_that_cannot_be_held_is_refused_before_it_is_allocated(line, words, capsys):
+    tracemalloc.start()
+    try:
+        assert main([*line.split(), "--no-cache"]) == 2
+        assert tracemalloc.get_traced_memory()[1] < 1e8
+    finally:
+        tracemalloc.stop()
+    assert words in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_ends_the_search_and_saves_the_best_so_far(name, capsys):
+    number, usual = getattr(signal, name), signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL
+    earlier = signal.signal(number, usual)
+    try:
+        found = report(capsys, f"model.py:{name} --blackbox --bounds 0,3 0,3 --out best")
+    finally:
+        assert signal.signal(number, earlier) == usual
+    assert (found["status"], found["nfev"], found["fun"]) == ("interrupted", 20, np.load("best.npz")["fun"])
+
+
+POOLED = """import multiprocessing, os, signal, time
+
+def square(y):
+    return float(y) ** 2
+
+def cost(x):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        value = pool.apply_async(square, [float(x)]).get(30)
+    worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[30])
+    worker.start()
+    time.sleep(0.2)
+    worker.terminate()
+    worker.join()
+    assert worker.exitcode == -signal.SIGTERM
+    return value
+"""
+
+
+def test_a_simulator_can_start_and_end_worker_processes(tmp_path):
+    (tmp_path / "pooled.py").write_text(POOLED)
+    line = "minimize pooled.py:cost --blackbox --x0 3 --maxfev 1 --json --no-cache"
+    assert json.loads(subprocess.check_output([sys.executable, "-m", "jaxdiff", *line.split()]))["fun"] == 9

@@ -7,9 +7,12 @@ import json
 import math
 import os
 import re
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
+
+from jaxdiff.cli.signals import Termination
 
 # Each module has `add_arguments(parser)`, `execute(options) -> dict` and `describe(report) -> str`. Only the chosen one
 # is imported, since JAX takes half a second.
@@ -24,9 +27,8 @@ _COMMANDS = {
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._negative_number_matcher = re.compile(
-            r"-(\d|\.\d|inf|pi$|pi[,:]|π)"
-        )  # -1e-3 and -1,2 are values, not options
+        # -1e-3, -Inf and -pi/2,0 are values, not options.
+        self._negative_number_matcher = re.compile(r"-([\d.π∞]|inf|nan|pi\b|(j?np|math)\.)", re.IGNORECASE)
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(message)
@@ -46,13 +48,14 @@ def _parse(arguments: Sequence[str]) -> tuple[Any, argparse.Namespace]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    termination = Termination()
     try:
         command, options = _parse(sys.argv[1:] if arguments is None else arguments)
-        with _printing_to_stderr():
+        with _printing_to_stderr(), termination.as_ctrl_c():
             report = command.execute(options)
     except KeyboardInterrupt:
         print("jaxdiff: interrupted", file=sys.stderr)
-        return 130
+        return 128 + (termination.number or signal.SIGINT)
     except (ValueError, TypeError, OSError) as error:
         print("jaxdiff: error:", " ".join(str(error).split()), file=sys.stderr)
         return 2

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import os
 import sys
 import traceback
 import types
@@ -22,14 +21,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The options of `load_with_start`."""
     add = parser.add_argument
     add("potential", nargs="?", default="quartic", help="a built-in name or path/to/file.py:function (default quartic)")
-    add("--x0", type=values.numbers, nargs="+", metavar="X", help="the start, such as 1,2; default 0 for a file")
+    add_start(parser, "the start, such as 1,2; default 0 for a file")
+
+
+def add_start(parser: argparse.ArgumentParser, summary: str) -> None:
+    parser.add_argument("--x0", type=values.numbers, nargs="+", action="append", metavar="X", help=summary)
+
+
+def given_start(options: argparse.Namespace) -> np.ndarray | None:
+    """--x0 is given once, or once for each coordinate."""
+    points = [values.point(words) for words in options.x0 or []]
+    if len(points) > 1 and any(point.ndim for point in points):
+        raise ValueError(f"--x0 is one point, but is given {len(points)} times; write all of it like --x0 1,2,3")
+    return np.array(points) if len(points) > 1 else next(iter(points), None)
 
 
 def load_with_start(options: argparse.Namespace) -> tuple[Callable, potentials.Potential | None, np.ndarray]:
     """The potential, the same again if it is a built-in, and a start at which it works."""
     potential = load_potential(options.potential)
     known = potential if isinstance(potential, potentials.Potential) else None
-    x0 = values.point(options.x0) if options.x0 else np.asarray(known.start if known else 0.0)
+    if (x0 := given_start(options)) is None:
+        x0 = np.asarray(known.start if known else 0.0)
     if not np.isfinite(x0).all():
         raise ValueError("--x0 must be finite")
     check_potential(options.potential, potential, x0)
@@ -56,11 +68,13 @@ def load_potential(name: str) -> Callable:
 
 def _run_file(file: str) -> types.ModuleType:
     """As if it were a script without arguments, but for its `__main__` block."""
-    path = Path(os.path.expanduser(file)).absolute()
+    path = values.path(file)
     if not path.exists():
         raise ValueError(f"there is no file {path}; write the potential as path/to/file.py:function")
     source = path.read_bytes()
-    module = sys.modules["_jaxdiff_potential"] = types.ModuleType("_jaxdiff_potential")
+    # Under its own name, its neighbours and the worker processes that it spawns can import it.
+    name = path.stem if path.suffix == ".py" and path.stem not in sys.modules else "_jaxdiff_potential"
+    module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
     sys.path.insert(0, str(path.parent))
     arguments, sys.argv = sys.argv, [file]

@@ -10,19 +10,19 @@ import numpy as np
 import jaxdiff as jd
 from jaxdiff import _checks
 from jaxdiff.cli import caching, outputs, values
-from jaxdiff.cli.loading import blaming, check_potential, load_potential
+from jaxdiff.cli.loading import add_start, blaming, check_potential, given_start, load_potential
 from jaxdiff.potentials import Potential
 
 _LISTED = 5
+_MOST_COORDINATES = 10**7  # so that the box is not what fills the memory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("potential", help="a built-in name or path/to/file.py:function")
-    add("--x0", type=values.numbers, nargs="+", metavar="X", help="a starting point, such as 1,2")
-    add(
-        "--bounds", type=values.limits, nargs="+", metavar="LOW,HIGH", help="a pair for each coordinate, or one for all"
-    )
+    add_start(parser, "a starting point, such as 1,2")
+    pairs = "a pair for each coordinate, or one for all"
+    add("--bounds", type=values.limits, nargs="+", action="extend", metavar="LOW,HIGH", help=pairs)
     add("--dimension", type=values.count, metavar="N", help="the length of x, if one pair bounds it all")
     add("--target", type=values.number, help="search until a value is no higher than this")
     add("--maxfev", type=values.count, metavar="N", help="search for this many evaluations")
@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
     outputs.check_writable(options.out, options.plot, overwrite=options.overwrite)
-    caching.keep_compiled_programs(options)
-    with jax.enable_x64(True):  # also while the file loads, so that its data is not rounded
+    # Double precision holds while the file loads too, so that its data is not rounded.
+    with caching.keeping_compiled_programs(options), jax.enable_x64(True):
         potential = load_potential(options.potential)
         x0, bounds = _region(options, potential)
         history: list[tuple[int, float]] = []
@@ -52,7 +52,7 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
             result = jd.minimize(
                 fun, x0=x0, bounds=bounds, callback=lambda r: history.append((r.nfev, r.fun)), **settings
             )
-        except ValueError as error:
+        except Exception as error:
             if not hasattr(error, "search"):
                 raise
             result = error.search.result  # a simulator has failed, but its evaluations so far may have taken hours
@@ -81,7 +81,7 @@ def _save(result: jd.Result, history: list[tuple[int, float]], options: argparse
 
 def _region(options: argparse.Namespace, potential: Any) -> tuple[np.ndarray | None, Any]:
     known = potential if isinstance(potential, Potential) else None
-    x0 = values.point(options.x0) if options.x0 else None
+    x0 = given_start(options)
     limits = [limit for word in options.bounds or [] for limit in word]
     limits = [(np.inf if n % 2 else -np.inf) if limit is None else limit for n, limit in enumerate(limits)]
     if options.bounds and (len(limits) % 2 or not limits):
@@ -93,6 +93,8 @@ def _region(options: argparse.Namespace, potential: Any) -> tuple[np.ndarray | N
     sizes = {"--bounds": len(pairs)} if len(pairs) > 1 else {}
     sizes |= {} if x0 is None else {"--x0": x0.size}
     if options.dimension is not None:
+        if options.dimension > _MOST_COORDINATES:
+            raise ValueError(f"--dimension {options.dimension:,} is far more coordinates than a search can hold")
         sizes["--dimension"] = _checks.count("--dimension", options.dimension, at_least=1)
     if len(set(sizes.values())) > 1:
         raise ValueError("the number of coordinates differs: " + ", ".join(f"{n} in {o}" for o, n in sizes.items()))

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxdiff.cli import values
+
 
 def add_arguments(parser: argparse.ArgumentParser, arrays: str) -> None:
     parser.add_argument("--out", type=_array_file, metavar="FILE.npz", help=f"save {arrays}")
@@ -20,13 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser, arrays: str) -> None:
 def _array_file(text: str) -> Path:
     if not Path(text).name or text.endswith(("/", os.sep)):
         raise argparse.ArgumentTypeError(f"{text!r} names no file; write it like results/run.npz")
-    return Path(os.path.expanduser(text if text.endswith(".npz") else text + ".npz"))
+    return values.path(text if text.endswith(".npz") else text + ".npz")
 
 
 def _picture_file(text: str) -> Path:
     if Path(text).suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".jpeg"):
         raise argparse.ArgumentTypeError(f"{text} must end in .png, .pdf, .svg or .jpg")
-    return Path(os.path.expanduser(text))
+    return values.path(text)
 
 
 def check_writable(*paths: Path | None, overwrite: bool) -> None:

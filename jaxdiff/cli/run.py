@@ -12,8 +12,9 @@ import jax
 import numpy as np
 
 import jaxdiff as jd
-from jaxdiff import plot
+from jaxdiff import _checks, plot
 from jaxdiff.cli import caching, loading, outputs, values
+from jaxdiff.ensemble.checkpoint.store import as_folder
 from jaxdiff.potentials import Potential
 
 _RECORDS = 50
@@ -38,7 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=values.number, metavar="T", help="for langevin and mala; default 1")
     walls = parser.add_mutually_exclusive_group()
     for kind in ("reflecting", "periodic"):
-        walls.add_argument(f"--{kind}", type=values.numbers, nargs=2, metavar=("LOWER", "UPPER"), help=f"a {kind} box")
+        walls.add_argument(
+            f"--{kind}", type=values.numbers, nargs=2, action="append", metavar=("LOWER", "UPPER"), help=f"a {kind} box"
+        )
     add("--increments", choices=("gaussian", "rademacher"), default="gaussian")
     add("--float64", action="store_true", help="compute in double precision")
     add("--seed", type=values.count, default=0)
@@ -49,9 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
     outputs.check_writable(options.out, options.plot, overwrite=options.overwrite)
-    caching.keep_compiled_programs(options)
+    if options.checkpoint is not None:
+        options.checkpoint = as_folder(options.checkpoint)  # before the user's file can change directory
     # Without the option the setting is left alone, since the user's file may make it.
-    with jax.enable_x64(True) if options.float64 else contextlib.nullcontext():
+    precision = jax.enable_x64(True) if options.float64 else contextlib.nullcontext()
+    with caching.keeping_compiled_programs(options), precision:
         try:
             return _execute(options)
         except ImportError as error:  # of orbax
@@ -63,6 +68,7 @@ def _execute(options: argparse.Namespace) -> dict[str, Any]:
     method = options.method or ("annealing" if options.temperature is None else "langevin")
     stepper = _stepper(method, potential, known, options)
 
+    _checks.count("--steps", options.steps, at_least=0)
     observe = {"energy": jd.observe.moments(potential), "best": jd.observe.best()}
     if known and known.in_global_well:
         observe["share"] = jd.observe.fraction(known.in_global_well)
@@ -71,7 +77,7 @@ def _execute(options: argparse.Namespace) -> dict[str, Any]:
     every = np.append(0, np.geomspace(1, options.steps, _RECORDS)) if keeps_records else None
 
     start = time.perf_counter()
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, caching.replacing_damaged_programs():
         warnings.simplefilter("always", jd.SimulationWarning)
         warnings.simplefilter("ignore", DeprecationWarning)  # among our dependencies, which say nothing of the run
         run = jd.simulate(
@@ -106,6 +112,7 @@ def _execute(options: argparse.Namespace) -> dict[str, Any]:
         "mean_energy": float(seen["energy"].mean[-1]),
         "best_energy": float(seen["best"].value[-1]),
         "best_position": seen["best"].position[-1].tolist(),
+        "acceptance": float(run.acceptance) if method == "mala" and options.steps else None,
         "diverged": int(run.diverged),
         "limited": int(run.limited),
         "warnings": [str(warning.message) for warning in caught],
@@ -125,7 +132,8 @@ def _stepper(method: str, potential: Callable, known: Potential | None, options:
 
     domain = jd.reflecting(known.lower, known.upper) if known and known.needs_box else None
     for make, limits in ((jd.reflecting, options.reflecting), (jd.periodic, options.periodic)):
-        domain = make(*(values.point([limit]) for limit in limits)) if limits else domain
+        if limits:  # each time that the option is given, it adds coordinates
+            domain = make(*(values.point(list(side)) for side in zip(*limits, strict=True)))
     shared: dict[str, Any] = {
         "step_size": setting("step_size", 0.01),
         "domain": domain,
@@ -161,5 +169,7 @@ def describe(report: dict[str, Any]) -> str:
         lines.append(f"in the global well  {report['share_in_global_well']:.2%}")
     lines.append(f"mean energy         {report['mean_energy']:.6g}")
     lines.append(f"lowest energy       {report['best_energy']:.6g} at {position}")
+    if report["acceptance"] is not None:
+        lines.append(f"acceptance          {report['acceptance']:.2%}")
     lines.append(f"limited, diverged   {report['limited']:,}, {report['diverged']:,}")
     return "\n".join(lines + outputs.describe(report))

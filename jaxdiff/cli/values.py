@@ -3,19 +3,22 @@
 import argparse
 import contextlib
 import math
+import os
 import re
+from pathlib import Path
 
 import numpy as np
 
 
 def number(text: str) -> float:
-    """Also with a typeset minus, or as pi, -pi or 2pi."""
-    plain = re.sub("[−–]", "-", text.strip())
+    """Also with a typeset minus, or as 1/3, 2pi, -3*pi/4 or np.inf."""
+    plain = re.sub(r"\b(j?np|math)\.", "", re.sub("[−–]", "-", text.strip().lower())).replace("∞", "inf")
+    top, slash, bottom = plain.partition("/")
     try:
-        if turns := re.fullmatch(r"(-?)([\d.]*)\*?(pi|π)", plain):
-            return float(turns[1] + (turns[2] or "1")) * math.pi
-        return float(plain)
-    except ValueError:
+        turns = re.fullmatch(r"([+-]?)(?:([\d.]+)\*?)?(?:pi|π)", top)
+        value = float(turns[1] + (turns[2] or "1")) * math.pi if turns else float(top)
+        return value / float(bottom) if slash else value
+    except (ValueError, ZeroDivisionError):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number; write it like 0.5 or 1e-3") from None
 
 
@@ -40,7 +43,8 @@ def numbers(text: str) -> list[float]:
 
 
 def limits(text: str) -> list[float | None]:
-    """Like `numbers`; also -5:5, and None for an open side."""
+    """Like `numbers`; also -5:5, and None for an open side, which beside a colon can be left out."""
+    text = re.sub(r":(?=[,;\])]|$)", ":none", re.sub(r"(^|[,;\[(]):", r"\1none:", text.strip()))
     return [None if item.lower() == "none" else number(item) for item in _items(text.replace(":", ","))]
 
 
@@ -48,6 +52,11 @@ def _items(text: str) -> list[str]:
     if re.search(r"\d,0\d", text):
         raise argparse.ArgumentTypeError(f"a comma separates numbers, so {text!r} is unclear; write 1000 or 0.05")
     return list(filter(None, re.split(r"[\s,;\[\]()]+", text)))
+
+
+def path(text: str) -> Path:
+    """Absolute, since the user's file may change the working directory."""
+    return Path(os.path.expanduser(text)).absolute()
 
 
 def point(words: list[list[float]]) -> np.ndarray:
