@@ -1,6 +1,6 @@
 """Observables: what `simulate` records about the ensemble. A particle is left out once it has diverged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -90,12 +90,17 @@ def check_complete(name: str, observable: Observable) -> None:
         )
 
 
-class Moments(NamedTuple):
+@pytree
+class Moments:
     mean: PyTree
     variance: PyTree
-    count: jax.Array  # type: ignore[assignment]
+    count: jax.Array
     """The number of particles behind them."""
     std: PyTree
+    """Right even where the variance is too small for the precision."""
+
+    def __iter__(self) -> Iterator:
+        return iter((self.mean, self.variance, self.count))
 
 
 class ScaledMoments(NamedTuple):

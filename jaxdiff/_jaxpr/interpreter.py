@@ -111,11 +111,11 @@ def used_inputs(traced: Any) -> list[bool]:
 
 def is_jaxs_own(traced: Any) -> bool:
     """Whether it is the trace of one of JAX's functions, such as `jnp.linalg.norm`."""
-    return file_of(traced).startswith(_JAX_FOLDER)
+    return (source_of(traced).func_filename or "").startswith(_JAX_FOLDER)
 
 
-def file_of(traced: Any) -> str:
-    return getattr(traced, "jaxpr", traced).debug_info.func_filename or ""
+def source_of(traced: Any) -> core.DebugInfo:
+    return getattr(traced, "jaxpr", traced).debug_info
 
 
 def can_enter(equation: Any) -> bool:

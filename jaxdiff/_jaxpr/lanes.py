@@ -117,12 +117,8 @@ def _apply(equation: Any, operands: list[Operand], lanes: int, differentiable: b
     name, arrays = name_of(equation), [operand.array for operand in operands]
     mapped = any(operand.mapped for operand in operands)
     as_written = differentiable and name in _OWN_DERIVATIVES
-    if (
-        mapped
-        and name == "custom_jvp_call"
-        and interpreter.file_of(equation.params["call_jaxpr"]) == vector_math.__file__
-    ):
-        return [Operand(jax.vmap(functools.partial(bind, equation), -1, -1)(*arrays)[0], True, _WORTH_STORING)]
+    if mapped and name == "custom_jvp_call" and (formula := _formula_of(equation)):
+        return [Operand(formula(*arrays), True, _WORTH_STORING)]
     if mapped and name in CALLS and not as_written:
         return _evaluate(equation.params[CALLS[name]], operands, lanes, differentiable)
     if mapped:
@@ -139,6 +135,12 @@ def _apply(equation: Any, operands: list[Operand], lanes: int, differentiable: b
         return [Operand(_store(results, differentiable), True)]  # fused with its readers, it branches at each element
     cost = _cost(name, operands) if mapped else 0
     return [Operand(result, mapped, cost) for result in interpreter.listed(equation, results)]
+
+
+def _formula_of(equation: Any) -> Callable | None:
+    """One of our own functions of a number, which is stored whole or not at all."""
+    source = interpreter.source_of(equation.params["call_jaxpr"])
+    return getattr(vector_math, source.func_name) if source.func_filename == vector_math.__file__ else None
 
 
 def _cost(name: str, operands: list[Operand]) -> int:

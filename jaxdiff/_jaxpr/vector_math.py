@@ -32,9 +32,9 @@ cos.defjvps(lambda tangent, _, x: -tangent * sin(x))
 def _shifted_sine(x: jax.Array, shift: jax.Array, parity: jax.Array) -> jax.Array:
     """(−1)^parity · sin(x − shift · π), where that angle lies within ±π/2."""
     single = x.dtype == np.float32
-    x = jnp.where(abs(x) <= (1e4 if single else 1e8), x, jnp.nan)
     for piece in _pieces_of_pi(bits=11 if single else 25):
         x = x - shift * piece
+    x = jnp.where(abs(parity) <= (1e4 if single else 1e8) / math.pi + 1, x, jnp.nan)
     if single:
         coefficients = [-0.1666666, 8.33307329e-3, -1.98099099e-4, 2.60605873e-6]
     else:

@@ -20,6 +20,8 @@ from jaxdiff.ensemble.run import Watch
 from jaxdiff.observe import Group, Observable, Watcher
 from jaxdiff.steppers.protocol import Rule, State, Stepper
 
+_ANOTHER_KIND = "x0 is the state of another kind of stepper; give run.positions to start this one afresh"
+
 
 @pytree
 class FrozenStepper:
@@ -38,13 +40,15 @@ def frozen_start(stepper: Stepper, origin: Origin) -> tuple[Any, Origin, PyTree]
     state = start[0] if origin.kind == "run" else None
     point = start if state is None else state.position
     if isinstance(stepper, Rule):
+        if not isinstance(state, State | None):
+            raise TypeError(_ANOTHER_KIND)
         return stepper.frozen(point), origin, point
 
     init = freeze(lambda x, stepper: initial_state(stepper, x), point, data=(stepper,))
     if state is None:
         state = init.program.outputs
     elif _kind_of(state) != _kind_of(init.program.outputs):
-        raise TypeError("x0 is the state of another kind of stepper; give run.positions to start this one afresh")
+        raise TypeError(_ANOTHER_KIND)
     elif isinstance(state, State):
         state = state._replace(recall=init.program.outputs.recall)
     step = freeze(_step, noise.Keys.shape(), state, data=(stepper,))

@@ -83,7 +83,7 @@ class Guarded(Euler):
         refused, cut, lost, _ = judge(*lax.stop_gradient((x, self.unpinned(move), *ends, step)))
         refused &= ~_lacks_only_gradient(*ends, step)
         held = walker._replace(memory=GuardMemory(count, scale * cut))
-        lost |= refused & (held.memory.cut_to < HOPELESS)
+        lost |= (refused & (held.memory.cut_to < HOPELESS)) | (proposed.reading.value == -jnp.inf)
         end = move_or_stop(walker, select(refused, held, proposed), ~lost)
         # Whether and how far a step is cut depends on the parameters, in jumps that a derivative cannot see.
         return end._replace(x=without_derivative_if(refused, end.x))

@@ -239,4 +239,5 @@ def store(name, sample):
 
 if __name__ == "__main__":
     for name in CALLS:
+        jax.clear_caches()  # or 0.1.0 would give a run in float64 the data of one in float32
         store(name, Path(sys.argv[1], name))
