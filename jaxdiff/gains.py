@@ -15,9 +15,10 @@ from jax import lax
 from jax.experimental.ode import odeint
 from jax.typing import ArrayLike
 
-from jaxdiff import _checks, _laws
+from jaxdiff import _checks, _laws, _quadrature
 from jaxdiff._checks import number
 from jaxdiff._laws import Law, TimeFunction
+from jaxdiff._settings import own_settings
 from jaxdiff._trees import Scalar, as_float, is_traced, pytree
 
 __all__ = [
@@ -40,39 +41,47 @@ class Gain(TimeFunction):
         """α(t), at one time or an array of them."""
         raise NotImplementedError
 
+    @own_settings()
     def integral(self, t: ArrayLike) -> jax.Array:
-        """The clock s(t) = ∫₀ᵗ α. Found numerically, it is off by a few percent if α jumps or oscillates."""
-        # Gauss-Legendre panels that halve towards 0, since gains change on a logarithmic scale.
-        edges = np.append(0.0, 2.0 ** np.arange(-40, 1))
-        nodes, weights = np.polynomial.legendre.leggauss(8)
-        half = np.diff(edges)[:, None] / 2
-        nodes, weights = (edges[:-1, None] + half * (1 + nodes)).ravel(), (half * weights).ravel()
-        t = as_float(t)
-        return t * jnp.sum(self(t[..., None] * nodes.astype(t.dtype)) * weights.astype(t.dtype), axis=-1)
+        """The clock s(t) = ∫₀ᵗ α, which may jump or oscillate."""
+        return _quadrature.of_any(self, as_float(t))
 
+    @own_settings()
     def time_at(self, s: ArrayLike) -> jax.Array:
         """The time at which the clock reads s; inf if it never does."""
         s = as_float(s)
 
-        def halve(log_t: jax.Array, width: jax.Array) -> tuple[jax.Array, None]:
-            return jnp.where(self.integral(jnp.exp(log_t)) < s, log_t + width, log_t - width), None
+        def time(place: jax.Array) -> jax.Array:
+            """From e⁻⁸⁰ to e⁸⁰, spread so that the first tries are at ordinary times, whose integrals are cheap."""
+            return jnp.where(s > 0, jnp.exp(jnp.sinh(math.asinh(80) * place)), 0)
 
-        log_t, _ = lax.scan(halve, jnp.zeros_like(s), 40 * 0.5 ** jnp.arange(36, dtype=s.dtype))
-        t = lax.stop_gradient(jnp.exp(log_t))
-        # One Newton step gives the last digits and the derivative.
-        return jnp.where(log_t > 79, jnp.inf, jnp.maximum(t - (self.integral(t) - s) / self(t), 0))
+        def halve(place: jax.Array, width: jax.Array) -> tuple[jax.Array, None]:
+            return jnp.where(self.integral(time(place)) < s, place + width, place - width), None
+
+        rounds = min(jnp.finfo(s.dtype).nmant + 1, 36)
+        t = lax.stop_gradient(
+            time(lax.scan(halve, jnp.zeros_like(s), 0.5 ** jnp.arange(1, rounds + 1, dtype=s.dtype))[0])
+        )
+        # One Newton step gives the last digits and the derivative. At a jump it could go far, so it is held back.
+        gain, doubt = self(t), 1000 * 0.5**rounds * t
+        step = (s - self.integral(t)) / jnp.where(gain > 0, gain, jnp.inf)
+        held = lax.stop_gradient(step)
+        return jnp.where(t > math.exp(79), jnp.inf, t + jnp.clip(held, -doubt, doubt) + (step - held))
 
 
 @pytree
 class Constant(Gain):
     value: Scalar
 
+    @own_settings()
     def __call__(self, t: ArrayLike) -> jax.Array:
         return self.value * jnp.ones_like(as_float(t))
 
+    @own_settings()
     def integral(self, t: ArrayLike) -> jax.Array:
         return self.value * as_float(t)
 
+    @own_settings()
     def time_at(self, s: ArrayLike) -> jax.Array:
         return as_float(s) / self.value
 
@@ -83,13 +92,16 @@ class PowerLaw(Gain):
     exponent: Scalar
     offset: Scalar
 
+    @own_settings()
     def __call__(self, t: ArrayLike) -> jax.Array:
         return self.scale * (as_float(t) + self.offset) ** -self.exponent
 
+    @own_settings()
     def integral(self, t: ArrayLike) -> jax.Array:
         v = jnp.log1p(as_float(t) / self.offset)
         return self(0.0) * self.offset * v * _over_argument(jnp.expm1, (1 - self.exponent) * v, slope=0.5)
 
+    @own_settings()
     def time_at(self, s: ArrayLike) -> jax.Array:
         u = as_float(s) / (self(0.0) * self.offset)
         bend = jnp.maximum((1 - self.exponent) * u, -1)  # at −1 a summable gain has run out
@@ -111,15 +123,19 @@ class SelfAnnealing(Gain):
     c1: Scalar
     noise_scale: Scalar
 
+    @own_settings()
     def __call__(self, t: ArrayLike) -> jax.Array:
         return self._strength / (jnp.log(self.c1) + self._log_clock(t))
 
+    @own_settings()
     def integral(self, t: ArrayLike) -> jax.Array:
         return self.c1 * jnp.expm1(self._log_clock(t))
 
+    @own_settings()
     def time_at(self, s: ArrayLike) -> jax.Array:
         return self.c1 / self._strength * self._scaled_time(jnp.log1p(as_float(s) / self.c1))
 
+    @own_settings()
     def bounds(self, t: ArrayLike) -> tuple[jax.Array, jax.Array]:
         """The paper's lower and upper bounds (2.28) on the gain."""
         start = self._strength / jnp.log(self.c1)
@@ -151,14 +167,20 @@ class SelfAnnealing(Gain):
 class Accelerated(Gain):
     c1: Scalar
 
+    @own_settings()
     def __call__(self, t: ArrayLike) -> jax.Array:
         return jnp.log(jnp.log(as_float(t) + self.c1) + self.c1)
+
+    @own_settings()
+    def integral(self, t: ArrayLike) -> jax.Array:
+        return _quadrature.of_smooth(self, as_float(t))
 
 
 @pytree
 class UserGain(Gain):
     function: Callable
 
+    @own_settings()
     def __call__(self, t: ArrayLike) -> jax.Array:
         value = _laws.evaluate("gain", self.function, as_float(t))
         # A negative gain would climb without a word; as NaN it is noticed. One that ends at zero may round below it.
@@ -171,6 +193,7 @@ class AnnealingNoise(TimeFunction):
     gamma: Scalar
     c1: Scalar
 
+    @own_settings()
     def __call__(self, t: ArrayLike) -> jax.Array:
         return self.gamma * lax.rsqrt(self.gain(t) * jnp.log(self.gain.integral(t) + self.c1))
 
@@ -180,6 +203,7 @@ class AnnealingWidth(TimeFunction):
     noise: AnnealingNoise
     noise_scale: Scalar
 
+    @own_settings()
     def __call__(self, t: ArrayLike) -> jax.Array:
         return self.noise_scale / (math.sqrt(2) * self.noise(t))
 
@@ -231,6 +255,7 @@ def annealing_width(gain: Law, gamma: Scalar, c1: Scalar, noise_scale: Scalar = 
     return AnnealingWidth(annealing_noise(gain, gamma, c1), number("noise_scale", noise_scale, above=0))
 
 
+@own_settings()
 def solve(noise_law: Callable[[jax.Array], ArrayLike], times: Any) -> tuple[jax.Array, jax.Array]:
     """The gain that turns constant noise into the noise law σ(s), and its integral, at the given times.
 

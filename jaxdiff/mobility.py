@@ -11,9 +11,13 @@ from jax.flatten_util import ravel_pytree
 
 from jaxdiff import _checks
 from jaxdiff._checks import number
+from jaxdiff._settings import own_settings
 from jaxdiff._trees import PyTree, Scalar, as_position, is_traced, pytree, static
 
 __all__ = ["Mobility", "Site", "as_mobility", "constant", "covariance", "flattening", "inverse_gradient", "tabulated"]
+
+_LARGEST_MATRIX = 20_000  # coordinates
+_BYTES_PER_ENTRY = 16  # while it is made, in float32
 
 
 class Site(NamedTuple):
@@ -33,6 +37,7 @@ class Mobility:
         """ω, one positive number."""
         raise NotImplementedError
 
+    @own_settings()
     def at(self, potential: Callable, x: PyTree, *args: Any) -> jax.Array:
         """ω at one point of a potential."""
         x = as_position("x", x)
@@ -44,6 +49,7 @@ class Mobility:
 class Constant(Mobility):
     value: Scalar
 
+    @own_settings()
     def __call__(self, site: Site) -> jax.Array:
         return jnp.asarray(self.value)
 
@@ -52,6 +58,7 @@ class Constant(Mobility):
 class InverseGradient(Mobility):
     k: Scalar
 
+    @own_settings()
     def __call__(self, site: Site) -> jax.Array:
         # In squares, since the norm has no derivative where the gradient vanishes.
         return lax.rsqrt(jnp.maximum(jnp.sum(site.gradient**2), self.k**2))
@@ -63,6 +70,7 @@ class Flattening(Mobility):
     floor: Scalar
     cap: Scalar
 
+    @own_settings()
     def __call__(self, site: Site) -> jax.Array:
         return jnp.exp(jnp.clip((site.value - self.floor) / self.temperature, 0, jnp.log(self.cap)))
 
@@ -74,6 +82,7 @@ class Tabulated(Mobility):
     values: jax.Array
     periodic: bool = static()
 
+    @own_settings()
     def __call__(self, site: Site) -> jax.Array:
         x = ravel_pytree(site.position)[0]
         if x.size != 1:
@@ -97,6 +106,7 @@ class Matrix(Constant):
 class UserMobility(Mobility):
     omega: Callable
 
+    @own_settings()
     def __call__(self, site: Site) -> jax.Array:
         return _checks.scalar_result("mobility", _checks.call_traced("mobility", self.omega, site.position))
 
@@ -125,6 +135,7 @@ def flattening(temperature: Scalar, floor: Scalar, cap: Scalar = 100.0) -> Flatt
     )
 
 
+@own_settings()
 def tabulated(lower: Scalar, upper: Scalar, values: Any, *, periodic: bool = False) -> Tabulated:
     """A mobility in one dimension, given at the centres of equal cells from `lower` to `upper`.
 
@@ -139,10 +150,11 @@ def tabulated(lower: Scalar, upper: Scalar, values: Any, *, periodic: bool = Fal
     return Tabulated(lower, upper, values, _checks.flag("periodic", periodic))
 
 
+@own_settings()
 def covariance(positions: PyTree, shrinkage: Scalar = 0.01) -> Matrix:
     """The covariance matrix of an ensemble, such as `run.positions`, which evens out stiff and soft directions.
 
-    Correlations are scaled by 1 − shrinkage, which keeps the matrix of full rank.
+    Correlations are scaled by 1 − shrinkage, which keeps the matrix of full rank. 20,000 coordinates is the limit.
     """
     positions = as_position("positions", positions)
     shrinkage = number("shrinkage", shrinkage, at_least=0)
@@ -150,6 +162,11 @@ def covariance(positions: PyTree, shrinkage: Scalar = 0.01) -> Matrix:
         raise ValueError(f"shrinkage must be at most 1, got {shrinkage:g}")
     if any(leaf.ndim == 0 or len(leaf) < 2 for leaf in jax.tree.leaves(positions)):
         raise ValueError("positions must have a leading axis of at least two particles")
+    if (size := sum(leaf.size // len(leaf) for leaf in jax.tree.leaves(positions))) > _LARGEST_MATRIX:
+        raise ValueError(
+            f"positions has {size:,} coordinates, and covariance takes at most {_LARGEST_MATRIX:,}: its matrices would "
+            f"need {_BYTES_PER_ENTRY * size**2 / 1e9:,.0f} GB. Divide each coordinate by its standard deviation instead"
+        )
     rows = jax.vmap(lambda x: ravel_pytree(x)[0])(positions)
     matrix = jnp.atleast_2d(jnp.cov(rows, rowvar=False))
     factor = jnp.linalg.cholesky((1 - shrinkage) * matrix + shrinkage * jnp.diag(jnp.diag(matrix)))

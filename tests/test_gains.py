@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import integrate, special
 
 import jaxdiff as jd
-from jaxdiff import gains, schedules
+from jaxdiff import gains, mobility, schedules
+from tests.strictness import strict_settings
 
 TIMES = np.array([0, 1, 10, 1000, 60000])
 REFERENCE = {
@@ -70,6 +71,109 @@ def test_integral_inverse_and_derivative_agree(gain, float64):
     np.testing.assert_allclose(jax.jit(gain.integral)(t), by_quadrature, rtol=1e-7)
     np.testing.assert_allclose(jax.jit(gain.time_at)(np.array(by_quadrature)), t, rtol=1e-6, atol=1e-12)
     np.testing.assert_allclose(jax.jit(jax.grad(gain.integral))(3.0), gain(3.0), rtol=1e-7)
+
+
+def pulses(t, height=1.0):
+    assert (t.shape, t.dtype.kind) == ((), "f")
+    return jnp.where(t % 100 < 5, height, 0.01)
+
+
+def pulsed_clock(t):
+    return 0.01 * t + 0.99 * (5 * (t // 100) + np.minimum(t % 100, 5))
+
+
+ROUGH = {
+    "pulses": (pulses, pulsed_clock),
+    "waves": (lambda t: 1 + 0.9 * jnp.sin(3 * t), lambda t: t + 0.3 * (1 - np.cos(3 * t))),
+    "one late burst": (
+        lambda t: jnp.where(abs(t - 1234) < 2, 50, 0.1),
+        lambda t: 0.1 * t + 49.9 * np.clip(t - 1232, 0, 4),
+    ),
+}
+
+
+@pytest.mark.parametrize(("name", "double"), [*((name, False) for name in ROUGH), ("pulses", True)])
+def test_gains_that_jump_or_oscillate(name, double):
+    function, clock = ROUGH[name]
+    gain, t = gains.as_gain(function), np.array([2000, 0, 3, 5, 102.5, 1233, 1999.5, 30_003])
+    with jax.enable_x64(double):
+        for integral in (jax.jit(gain.integral), jax.jit(jax.vmap(gain.integral))):
+            np.testing.assert_allclose(integral(t), clock(t), rtol=1e-9 if double else 1e-4)
+        # Where the gain is small, round-off in the clock means a long time.
+        times = np.asarray(jax.jit(gain.time_at)(clock(t)), float)
+        np.testing.assert_allclose(clock(times), clock(t), rtol=1e-8 if double else 1e-4)
+
+
+def test_jumps_too_many_to_find_are_averaged():
+    integral = jax.jit(gains.as_gain(pulses).integral)
+    error = np.sqrt(0.05 / 100_000) / 0.0595  # of as many random samples
+    for t in (1e5, 819_200.0, 3e6):
+        assert integral(t) == pytest.approx(pulsed_clock(t), rel=3 * error)
+
+
+def test_a_direct_integral_sees_the_present_and_compiles_nothing_for_it(compilations):
+    assert gains.as_gain(pulses).integral(2000) == pytest.approx(119, rel=1e-5)
+    compilations.clear()
+    assert gains.as_gain(lambda t: pulses(t, 2.0)).integral(1000) == pytest.approx(109.5, rel=1e-5)
+    assert compilations == []
+
+
+def test_a_gain_that_jumps_has_derivatives():
+    def clock(height, t):
+        return gains.as_gain(lambda t: pulses(t, height)).integral(t)
+
+    slopes = jax.jit(jax.vmap(jax.grad(clock, (0, 1))))(jnp.array([1.0, 3.0]), jnp.array([2050.0, 1002.0]))
+    np.testing.assert_allclose(slopes, [[105, 52], [0.01, 3]], rtol=1e-4)
+    assert jax.grad(gains.as_gain(pulses).time_at)(62.0) == pytest.approx(1)
+
+
+def test_a_gain_is_not_asked_about_later_times():
+    def clock(scale):
+        return gains.as_gain(lambda t: jnp.sqrt(scale * (100 - t))).integral(99.0)
+
+    np.testing.assert_allclose(jax.jit(jax.value_and_grad(clock))(1.0), [666, 333], rtol=1e-5)
+
+
+def test_a_clock_that_stands_still_is_inverted_at_its_first_time():
+    gain = gains.as_gain(lambda t: jnp.where(t % 10 < 2, 1.0, 0.0))
+    np.testing.assert_allclose(gain.time_at(np.array([1, 2.001, 5])), [1, 10.001, 21], rtol=1e-5)
+
+
+def test_simulate_anneals_by_the_clock_of_a_gain_that_jumps():
+    stepper = jd.gain_diffusion(lambda x: 0 * x, 0.5, pulses, gains.annealing_noise(pulses, 1.0, 2.0))
+    by_hand = jd.gain_diffusion(lambda x: 0 * x, 0.5, pulses, lambda t: (pulses(t) * jnp.log(clock(t) + 2)) ** -0.5)
+
+    def clock(t):
+        return 0.01 * t + 0.99 * (5 * (t // 100) + jnp.minimum(t % 100, 5))
+
+    found, expected = (jd.simulate(each, jnp.zeros(8), 4000, seed=1).positions for each in (stepper, by_hand))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_gains_run_under_strict_settings():
+    def values():
+        t, user = np.arange(2, 8).reshape(2, 3), gains.as_gain(lambda t: jnp.where(t < 2, 1.0, 0.5))
+        methods = [
+            getattr(gain, name) for gain in [*list(GAINS.values())[:-1], user] for name in ("__call__", "integral")
+        ]
+        methods += [GAINS["slow"].time_at, GAINS["self-annealing"].bounds, gains.annealing_width(user, 2, 10)]
+        slopes = [jax.grad(GAINS["self-annealing"])(3.0), jax.grad(user.integral)(3.0)]
+        return [method(t) for method in methods], slopes, user.time_at(t), gains.solve(lambda s: 1 + 0 * s, t)
+
+    with strict_settings():
+        found = values()
+    jax.tree.map(np.testing.assert_allclose, found, values())
+
+
+def test_mobilities_run_under_strict_settings():
+    def values():
+        positions = {"a": np.arange(4), "b": np.eye(4, 2)}
+        kinds = mobility.inverse_gradient(1), mobility.flattening(1, 0), mobility.tabulated(0, 1, [1, 2], periodic=True)
+        return [kind.at(lambda x: x**2, 1) for kind in kinds], mobility.covariance(positions)
+
+    with strict_settings():
+        found = values()
+    jax.tree.map(np.testing.assert_allclose, found, values())
 
 
 def test_a_summable_gain_never_gets_there():
