@@ -11,6 +11,7 @@ import pytest
 
 import jaxdiff as jd
 from jaxdiff import optim
+from tests.strictness import strict_settings
 
 TREE = {"a": np.float32(0.3), "b": [np.array([0.5, -0.2], np.float32)]}
 COVARIANCE = np.array([[1.0, 0.0, 0.5], [0.0, 1.0, 1.0], [-1.0, -2.0, 0.0], [0.5, 0.0, -1.0]])
@@ -337,6 +338,138 @@ def test_a_mobility_can_use_the_given_value():
 def test_the_learning_rate_can_be_differentiated():
     slope = jax.grad(lambda rate: descend(optim.langevin(rate, 0.0), 1.0, 5)[0][-1])(0.1)
     assert slope == pytest.approx(-5 * 0.9**4, rel=1e-5)
+
+
+def is_finite(tree):
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+def optimiser(method, **more):
+    name, settings, options = METHODS[method]
+    return getattr(optim, name)(*settings(), **options | more)
+
+
+@pytest.mark.parametrize("method", ["schedules", "signs", "mala", "ito", "matrix"])
+def test_tree_map_params_reaches_every_leaf_of_a_finite_state(method):
+    tx = optax.chain(optax.trace(0.5), optimiser(method, domain=jd.periodic({"a": -1, "b": -2}, 1)))
+    state = tx.init(TREE)
+    assert is_finite(state)
+    marks = optax.tree_map_params(tx, lambda _: "copy", state, transform_non_params=lambda _: "other")
+    assert jax.tree.structure(marks) == jax.tree.structure(state)
+    assert [set(jax.tree.leaves(part)) for part in marks] == [{"copy"}, {"other"}]
+
+
+@pytest.mark.parametrize("extra", [{}, {"key": 3}, {"value": 1.0}])
+def test_the_state_stays_finite(extra):
+    tx = optim.langevin(0.1, 1.0)
+    state = tx.init(TREE)
+    for _ in range(3):
+        state = tx.update(TREE, state, TREE, **extra)[1]
+        assert is_finite(state)
+
+
+def test_a_state_that_marks_what_it_lacks_by_nan_goes_on():
+    tx, x = optim.langevin(0.1, 1.0), jnp.ones(2)
+    state = tx.update(x, tx.init(x), x, key=1)[1]
+    stored = state._replace(
+        spare=state.spare * np.nan, trail=state.trail._replace(notes=state.trail.notes.at[3].set(np.nan))
+    )
+    assert_close(tx.update(x, stored, x), tx.update(x, state, x))
+
+
+@pytest.mark.parametrize("method", ["schedules", "mala", "matrix"])
+def test_a_group_of_a_partition_may_be_empty(method):
+    tx = optax.partition({"used": optax.sgd(0.5), "unused": optimiser(method)}, {"a": "used", "b": "used"})
+    assert_close(descend(tx, TREE, 3)[0], descend(optax.with_extra_args_support(optax.sgd(0.5)), TREE, 3)[0])
+
+
+@pytest.mark.parametrize("nothing", [{}, None, {"w": np.zeros((0, 3))}])
+def test_there_may_be_no_parameters(nothing):
+    tx = optim.langevin(0.1, 1.0)
+    updates, state = tx.update(nothing, tx.init(nothing), nothing)
+    assert (jax.tree.map(np.shape, updates), state.count) == (jax.tree.map(np.shape, nothing), 1)
+
+
+def two_groups(tx):
+    return optax.partition({0: tx, 1: tx}, {"a": 0, "b": 1})
+
+
+GROUPED = {
+    "partition": lambda: two_groups(optim.langevin(0.5, 1.0)),
+    "injected": lambda: two_groups(optax.inject_hyperparams(optim.gain_diffusion)(1.0, 1.0)),
+    "masks": lambda: optax.chain(
+        optax.masked(optim.simulated_annealing(1.0, 1.0, np.e), {"a": True, "b": False}),
+        optax.masked(optim.adapted_diffusion(0.5, 1.0, 1.0, scheme="ito"), {"a": False, "b": True}),
+    ),
+}
+
+
+@pytest.mark.parametrize(("kind", "key"), [*((kind, None) for kind in GROUPED), ("partition", 5)])
+def test_equal_groups_get_independent_noise_that_repeats(kind, key):
+    def kicks():
+        tx, zeros = GROUPED[kind](), dict.fromkeys("ab", np.zeros(4000, np.float32))
+        return np.array(jax.tree.leaves(tx.update(zeros, tx.init(zeros), zeros, key=key)[0]))
+
+    np.testing.assert_allclose(np.cov(kicks()), np.eye(2), atol=4 * np.sqrt(2 / 4000))
+    np.testing.assert_array_equal(kicks(), kicks())
+
+
+def test_a_given_seed_holds_in_a_group_and_a_whole_tree_has_seed_0():
+    alone = descend(optim.langevin(0.1, 1.0), 1.0, 5)[0]
+    assert_close(descend(two_groups(optim.langevin(0.1, 1.0, seed=0)), {"a": 1.0, "b": 1.0}, 5)[0]["b"], alone)
+
+
+@pytest.mark.parametrize("method", ["schedules", "walls", "mala", "gain", "curvature", "matrix"])
+@pytest.mark.parametrize("wrap", [lambda update: update, jax.jit], ids=["direct", "jit"])
+def test_strict_settings_change_nothing(method, wrap):
+    def last():
+        tx = optimiser(method, seed=jax.random.key(1))
+        update, state = wrap(lambda state: tx.update(TREE, state, TREE, value_fn=bowl)), tx.init(TREE)
+        return update(update(state)[1])
+
+    expected = last()
+    with strict_settings():
+        found = last()
+    assert_close(found, expected)
+
+
+class Knob(jd.mobility.Mobility):
+    value = 1.0
+
+    def __call__(self, site):
+        return self.value
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda knob: optim.langevin(lambda count: knob.value, 0.0),
+        lambda knob: optim.gain_diffusion(1.0, lambda t: knob.value, 0.0),
+        lambda knob: optim.gain_diffusion(1.0, 1.0, jd.gains.annealing_noise(lambda t: knob.value**-2, 1.0, np.e)),
+        lambda knob: optim.adapted_diffusion(1.0, 0.0, lambda x: knob.value, scheme="ito"),
+        lambda knob: optim.adapted_diffusion(1.0, 0.0, knob, scheme="uncorrected"),
+    ],
+    ids=["schedule", "gain", "noise", "mobility", "class"],
+)
+def test_a_direct_update_sees_the_present_and_compiles_nothing_for_it(make, compilations):
+    tx = make(knob := Knob())
+    state = tx.init(1.0)
+    drift, noise = (float(tx.update(gradient, state, 1.0)[0]) for gradient in (1.0, 0.0))
+    compilations.clear()
+    knob.value = 3.0
+    for same in (tx, make(knob)):
+        assert same.update(0.0 if noise else 1.0, state, 1.0)[0] == pytest.approx(3 * (noise or drift), rel=1e-5)
+    assert compilations == []
+
+
+def test_value_fn_is_read_at_each_update():
+    centre, tx = np.zeros(1, np.float32), optim.langevin(0.5, 0.0, metropolis=True)
+
+    def loss(x):
+        return bowl(x - centre)
+
+    for centre[0] in (2, 6):
+        assert tx.update(0.0, tx.init(0.0), 0.0, value_fn=loss)[0] == centre[0] / 2
 
 
 def one_update(tx, *params):

@@ -22,6 +22,7 @@ _OVERWHELMING = 500.0  # beyond this, and well beyond their peak, one strike is 
 _WINDOW = 100  # steps that the mean reaches back
 _ROUTINE = 7  # while gradients are ordinary, one move in this many is reviewed, to keep the mean up to date
 _NOWHERE, _ABSOLUTE, _RELATIVE = range(3)
+_UNKNOWN = -(2.0**-120)  # stands for NaN in a state, which users check for finiteness
 
 
 class Notes(NamedTuple):
@@ -43,6 +44,14 @@ class Notes(NamedTuple):
     """Whether the last move to be judged was a strike."""
     astray: jax.Array
     """Whether the way back to the start was so long that rounding missed it."""
+
+    def packed(self, dtype: Any) -> jax.Array:
+        return jnp.array(self._replace(value=jnp.where(jnp.isfinite(self.value), self.value, _UNKNOWN)), dtype)
+
+    @classmethod
+    def unpack(cls, array: jax.Array) -> "Notes":
+        notes = cls(*array)
+        return notes._replace(value=jnp.where(notes.value == _UNKNOWN, jnp.nan, notes.value))
 
 
 class Trail(NamedTuple):
@@ -66,6 +75,7 @@ def advance(
     position: jax.Array | None,
     reading: Reading,
     numbers: dict[str, jax.Array],
+    full_step: Coefficients,
     count: jax.Array,
 ) -> tuple[jax.Array, GuardMemory, Trail]:
     """Judge the last move, now that its gradient has arrived. Then take it back, or take the next step.
@@ -73,9 +83,9 @@ def advance(
     The shorter step waits for a fresh gradient at the old point, since the loss may have changed meanwhile.
     """
     x, frame = (jnp.zeros_like(trail.start), _RELATIVE) if position is None else (position, _ABSOLUTE)
-    notes, size = Notes(*trail.notes), _size(lax.stop_gradient(reading))
+    notes, size = Notes.unpack(trail.notes), _size(lax.stop_gradient(reading))
     came_back = memory.limited & (memory.refused_at == count - 1)
-    step = kernel.coefficients(count).scaled(memory.scale(count))
+    step = full_step.scaled(memory.scale(count))
 
     def onward(notes: Notes, reading: Reading, size: jax.Array) -> tuple[jax.Array, Trail]:
         shift = kernel.displaced(jnp.zeros_like(x), kernel.displacement(reading, numbers, step))
@@ -83,7 +93,7 @@ def advance(
         shift = jnp.where(jnp.isfinite(x + shift) | jnp.isnan(step.spread), shift, 0)
         value = jnp.nan if reading.value is None else reading.value
         notes = notes._replace(frame=frame, rate=step.rate, spread=step.spread, value=value, size=size)
-        return shift, Trail(x, reading._replace(value=None), jnp.array(notes, x.dtype))
+        return shift, Trail(x, reading._replace(value=None), notes.packed(x.dtype))
 
     def unreviewed() -> tuple[jax.Array, GuardMemory, Trail]:
         shift, ahead = onward(notes, reading, size)
@@ -102,7 +112,7 @@ def advance(
         missed = abs(x + back - trail.start).max() > jnp.finfo(x.dtype).eps ** 0.5 * abs(trail.start).max()
         learnt = learnt._replace(astray=refused & missed)
         shift, ahead = onward(learnt, usable, usable_size)
-        held = trail._replace(notes=jnp.array(learnt, x.dtype))
+        held = trail._replace(notes=learnt.packed(x.dtype))
         return select(refused, (back, GuardMemory(count, cut_to), held), (shift, memory, ahead))
 
     ordinary = (jnp.maximum(size, notes.size) <= _UNUSUAL * notes.mean) & (notes.frame == frame)
@@ -125,7 +135,7 @@ def _review(
     count: jax.Array,
 ) -> tuple[jax.Array, jax.Array, Notes]:
     """Whether to take the last move back, the cut in the step if so, and the notes with what the move has taught."""
-    notes, move = Notes(*trail.notes), x - trail.start
+    notes, move = Notes.unpack(trail.notes), x - trail.start
     if (factor := kernel.rule.factor) is not None:
         move = solve_triangular(factor.astype(x.dtype), move, lower=True)
     before = trail.reading._replace(value=notes.value)

@@ -1,29 +1,35 @@
 """Each optimiser is a stepper without a potential, behind optax's `init` and `update`."""
 
 import dataclasses
+import hashlib
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxdiff import _laws, noise
 from jaxdiff._laws import Law
+from jaxdiff._settings import own_settings
 from jaxdiff._trees import PyTree, Scalar, Sealed, as_position
 from jaxdiff.domains import Domain
-from jaxdiff.optim.update import DiffusionState, first_state, next_update
+from jaxdiff.mobility import constant
+from jaxdiff.optim.update import DiffusionState, first_state, next_update, take_reading
 from jaxdiff.steppers import adapted, gradient
 from jaxdiff.steppers.euler import Diffusion
 from jaxdiff.steppers.metropolis import Metropolis
+
+_LAWS = ("step_size", "temperature", "gain", "noise_scale")
 
 
 def langevin(
     learning_rate: Law,
     temperature: Law,
     *,
-    seed: Any = 0,
+    seed: Any = None,
     metropolis: bool = False,
     domain: Domain | None = None,
     increments: str = "gaussian",
@@ -34,7 +40,7 @@ def langevin(
     Args:
         learning_rate: a number or a schedule.
         temperature: T in the law exp(−loss/T); a number or a schedule. A mean over N examples needs T/N.
-        seed: an int or a key.
+        seed: an int or a key. Left out it is 0, but each group of an `optax.partition` gets one of its own.
         metropolis: add a Metropolis test (MALA). It needs `update(..., params, value_fn=loss)`.
         domain: `jd.periodic(...)` or `jd.reflecting(...)`. It needs `update(..., params)`.
         increments: "gaussian" or "rademacher".
@@ -55,7 +61,7 @@ def simulated_annealing(
     gamma: Scalar,
     c1: Scalar,
     *,
-    seed: Any = 0,
+    seed: Any = None,
     domain: Domain | None = None,
     increments: str = "gaussian",
     guard: bool = True,
@@ -73,7 +79,7 @@ def gain_diffusion(
     gain: Law,
     noise_scale: Law = 1.0,
     *,
-    seed: Any = 0,
+    seed: Any = None,
     domain: Domain | None = None,
     increments: str = "gaussian",
     guard: bool = True,
@@ -93,7 +99,7 @@ def adapted_diffusion(
     temperature: Law,
     mobility: Any,
     *,
-    seed: Any = 0,
+    seed: Any = None,
     scheme: str = "metropolis",
     domain: Domain | None = None,
     increments: str = "gaussian",
@@ -117,6 +123,7 @@ def _no_loss(params: PyTree) -> jax.Array:
     )
 
 
+@own_settings()
 def _transformation(rule: Diffusion, learning_rate: Law, seed: Any) -> optax.GradientTransformationExtraArgs:
     if callable(learning_rate) and isinstance(rule, gradient.GainDiffusion):
         raise TypeError(
@@ -125,14 +132,27 @@ def _transformation(rule: Diffusion, learning_rate: Law, seed: Any) -> optax.Gra
         )
     # Zero is allowed, since a warm-up under inject_hyperparams starts there.
     rule = dataclasses.replace(rule, step_size=_laws.schedule("learning_rate", learning_rate, at_least=0))
-    words = noise.seed_words(0 if seed is None else seed)
+    words = None if seed is None else noise.seed_words(seed)
+    # Compiled code is kept, and would keep what a function of the user's closed over when it was traced. So it gets
+    # a rule without them, and their results as data.
+    users_laws: dict[str, Any] = {name: None for name in _LAWS if not _is_ours(getattr(rule, name, None))}
+    has_users_mobility = not _is_ours(getattr(rule, "mobility", None))
+    bare: Diffusion = dataclasses.replace(rule, **users_laws)
+    bare = _with_plain_mobility(bare) if has_users_mobility else bare
 
+    @own_settings()
     def init(params: PyTree) -> DiffusionState:
+        own_words = _group_words(params) if words is None else words
+        if _is_empty(params):  # `optax.tree_map_params` learns the structure of the state from such a call
+            return _compiled_init(
+                Sealed(_with_plain_mobility(dataclasses.replace(bare, domain=None))), np.float32(0), own_words
+            )
         params = _as_arrays("params", params)
         if rule.domain is not None:
             rule.domain.check_contains("params", params, leading=0)
-        return _compiled_init(Sealed(rule), params, words)
+        return _compiled_init(Sealed(bare), params, own_words)
 
+    @own_settings()
     def update(
         updates: PyTree,
         state: DiffusionState,
@@ -145,21 +165,51 @@ def _transformation(rule: Diffusion, learning_rate: Law, seed: Any) -> optax.Gra
     ) -> tuple[PyTree, DiffusionState]:
         if not isinstance(state, DiffusionState):
             raise TypeError(f"update(grads, state, params) needs the state from init, got {type(state).__name__}")
+        if _is_empty(updates) and _is_empty(params):
+            return updates, state._replace(count=optax.safe_increment(state.count))
         updates = _as_arrays("the gradient", updates)
         if params is not None:
             params = _as_arrays("params", params)
             shapes = [jax.tree.map(jnp.shape, tree) for tree in (updates, params)]
             if shapes[0] != shapes[1]:
                 raise ValueError(f"the gradient has shape {shapes[0]}, but params has shape {shapes[1]}")
-        inputs = (updates, state, params, value, None if key is None else noise.seed_words(key, "key"))
-        if value_fn is None or not (rule.kernel_type is Metropolis or isinstance(rule, adapted.AdaptedDiffusion)):
-            return _compiled_update(Sealed(rule), *inputs)
-        if not callable(value_fn):
-            raise TypeError(f"value_fn must be a function of the parameters, got {type(value_fn).__name__}")
-        # Not through jit's cache, which would freeze a batch that value_fn reads from an enclosing scope.
-        return next_update(dataclasses.replace(rule, potential=_with_its_arguments(value_fn, extra_args)), *inputs)
+        # All groups of a partition are given the same key.
+        key = None if key is None else noise.seed_words(key, "key") ^ _group_words(updates)
+        inputs = (updates, state, params, value, key, rule.coefficients(state.count) if users_laws else None)
+        is_tested = rule.kernel_type is Metropolis
+        uses_loss = value_fn is not None and (is_tested or isinstance(rule, adapted.AdaptedDiffusion))
+        if not (uses_loss or has_users_mobility):
+            return _compiled_update(Sealed(bare), *inputs, None)
+        full = dataclasses.replace(rule, potential=_with_its_arguments(value_fn, extra_args)) if uses_loss else rule
+        if is_tested:  # it calls them in the middle of the step
+            return next_update(full, *inputs, None)
+        return _compiled_update(Sealed(bare), *inputs, take_reading(full, updates, params, value))
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _is_ours(part: Any) -> bool:
+    """Whether it holds no function of the user's."""
+    if dataclasses.is_dataclass(part) and type(part).__module__.startswith("jaxdiff."):
+        return all(map(_is_ours, vars(part).values()))
+    return not callable(part)
+
+
+def _with_plain_mobility(rule: Diffusion) -> Diffusion:
+    return dataclasses.replace(rule, mobility=constant()) if isinstance(rule, adapted.AdaptedDiffusion) else rule
+
+
+def _is_empty(tree: PyTree) -> bool:
+    return all(0 in getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(tree))
+
+
+def _group_words(tree: PyTree) -> np.ndarray:
+    """The seed 0 for a whole tree. For the part of one that `optax.masked` shows, a digest of where its leaves lie."""
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, optax.MaskedNode))
+    if not any(isinstance(leaf, optax.MaskedNode) for leaf in leaves):
+        return np.zeros(2, np.uint32)
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
+    return np.frombuffer(hashlib.sha256(repr(paths).encode()).digest()[:8], "<u4").astype(np.uint32)
 
 
 def _as_arrays(name: str, tree: PyTree) -> PyTree:
@@ -168,8 +218,10 @@ def _as_arrays(name: str, tree: PyTree) -> PyTree:
     return jax.tree.unflatten(structure, as_position(name, tuple(leaves)))
 
 
-def _with_its_arguments(value_fn: Callable, extra_args: dict[str, Any]) -> Callable:
+def _with_its_arguments(value_fn: Any, extra_args: dict[str, Any]) -> Callable:
     """As in optax's line searches, value_fn gets the extra arguments that it names."""
+    if not callable(value_fn):
+        raise TypeError(f"value_fn must be a function of the parameters, got {type(value_fn).__name__}")
     names = list(inspect.signature(value_fn).parameters)[1:] if extra_args else ()
     return lambda params: value_fn(params, **{name: extra_args[name] for name in names if name in extra_args})
 
