@@ -294,6 +294,32 @@ class TestBoth:
         np.testing.assert_allclose(result.x, 1, atol=noise + 1e-6)
         assert abs(result.fun) < noise + 1e-12
 
+    @pytest.mark.parametrize("vectorized", [False, True])
+    def test_a_masked_value_is_a_failed_reading(self, noise, vectorized):
+        def masked(x):
+            return np.ma.masked_where(x[..., 0] < 0, np.where(x[..., 0] < 0, -9.0, rastrigin(x)))
+
+        results = [
+            jd.minimize(jd.blackbox(fun, noisy=noise > 0, vectorized=vectorized), x0=[-1, 1], bounds=BOX, maxfev=150)
+            for fun in (masked, lambda x: masked(x).filled(np.nan))
+        ]
+        assert 0 <= results[0].fun == results[1].fun < np.inf
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.ma.array([-9, 2, 4], mask=[1, 0, 0]),
+        [np.ma.masked, 2.0, 4.0],
+        ([np.ma.array(-9.0, mask=True)], [2.0], np.ma.array([4.0])),
+    ],
+)
+def test_a_masked_value_is_told_as_nan(values):
+    opt = jd.AskTell(bounds=BOX, noisy=True)
+    opt.ask(3)
+    opt.tell(values)
+    assert opt.fun == 3
+
 
 class TestNoise:
     def test_the_estimate_is_unbiased_and_its_error_honest(self):

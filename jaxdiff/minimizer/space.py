@@ -3,7 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +17,8 @@ from jaxdiff.domains import Box, Domain, reflecting
 
 _SEPARATE_UNITS = 24  # the largest array whose entries each get their own scale
 _DECADES_FOR_LOG = 2  # a positive range wider than this is also sampled evenly in the logarithm
+_LARGEST = 5_000_000  # coordinates
+_BYTES_PER_COORDINATE = 1600  # measured for `minimize` on two cores
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,15 +82,27 @@ class Space:
         return self.fold(jnp.where(is_wide & (style < 0.5), logarithmic, even))
 
 
-def make_space(x0: PyTree, bounds: Any, dtype: Any = None) -> tuple[Space, Form]:
-    """Check x0 and bounds. Without a `dtype`, x0's is kept."""
+def _check_size(size: int) -> None:
+    if size > _LARGEST:
+        raise ValueError(
+            f"x has {size:,} coordinates, and a global search takes at most {_LARGEST:,}: minimize would need about "
+            f"{_BYTES_PER_COORDINATE * size / 1e9:,.0f} GB. Anneal it with jd.simulate or jd.optim"
+        )
+
+
+def make_space(
+    x0: PyTree, bounds: Any, dtype: Any = None, check_size: Callable[[int], None] = _check_size
+) -> tuple[Space, Form]:
+    """Check x0 and bounds. Without a `dtype`, x0's is kept. `check_size` may refuse a number of coordinates."""
     if x0 is None and bounds is None:
         raise ValueError("give x0, bounds or both: they tell the shape of x")
+    check_size(max(_size(x0), _size_of_bounds(bounds)))  # before either is copied
     if x0 is not None:
         # SciPy reads a tuple of numbers as a vector.
         x0 = as_position("x0", list(x0) if type(x0) is tuple and all(map(np.isscalar, x0)) else x0)
     domain = _as_domain(bounds, x0)
     point = _point_like(domain) if x0 is None else x0
+    check_size(_size(point))
     leaves, structure = jax.tree.flatten(point)
     dtype = dtype or (jnp.result_type(float) if x0 is None else jnp.result_type(*leaves))
     if x0 is not None:
@@ -99,6 +114,17 @@ def make_space(x0: PyTree, bounds: Any, dtype: Any = None) -> tuple[Space, Form]
         start, magnitude = (None if x0 is None else _flat(xp, part) for part in (x0, jax.tree.map(_magnitude, x0)))
         rows = _rows(xp, lower, upper, start, magnitude, dtype)
     return Space(rows[..., None], domain.wraps), Form(structure, tuple(np.shape(leaf) for leaf in leaves))
+
+
+def _size(tree: PyTree) -> int:
+    return sum(math.prod(getattr(leaf, "shape", ())) for leaf in jax.tree.leaves(tree))
+
+
+def _size_of_bounds(bounds: Any) -> int:
+    """The coordinates that they stand for, as far as can be told without reading them."""
+    if isinstance(bounds, Domain):
+        return max(_size(bounds.lower), _size(bounds.upper))
+    return _size(bounds.lb) if hasattr(bounds, "lb") else operator.length_hint(bounds)
 
 
 def _flat(xp: Any, tree: PyTree) -> Any:

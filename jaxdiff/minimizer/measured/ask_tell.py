@@ -1,5 +1,6 @@
 """`AskTell`: the search without gradients, with the loop in the user's hands."""
 
+import collections
 import functools
 import math
 import reprlib
@@ -54,12 +55,7 @@ class AskTell:
     ) -> None:
         request = check_request(float, x0, bounds, (), "auto", seed, target, maxfev, None, None, None, dtype)
         with jax.enable_x64(True):
-            space, self._form = make_space(x0, bounds, request.dtype)
-        if space.size > _LARGEST:
-            raise ValueError(
-                f"x has {space.size:,} coordinates, and a search without gradients takes at most {_LARGEST:,}: each "
-                f"of its matrices would need {8 * space.size**2 / 1e9:.2g} GB. Write the function with jax.numpy"
-            )
+            space, self._form = make_space(x0, bounds, request.dtype, _check_size)
         with np.errstate(all="ignore"):
             self._chart, region = chart_out(space, np.random.Generator(np.random.PCG64(request.seed)))
         self._strategy = Noisy.over(region, request.target) if _checks.flag("noisy", noisy) else Exact.over(region)
@@ -81,7 +77,7 @@ class AskTell:
         return self._form.unflatten(points)
 
     def tell(self, values: Any) -> None:
-        """Give a value for each point of the latest `ask`, in order; NaN for a reading that failed."""
+        """Give a value for each point of the latest `ask`, in order; NaN or masked for a reading that failed."""
         if not self._asked:
             raise ValueError("no points are waiting for values: call ask before each tell")
         values = as_values("tell needs", values, self._asked)
@@ -163,10 +159,18 @@ class AskTell:
         self._form = Form(structure, tuple(map(np.shape, leaves)))
 
 
+def _check_size(size: int) -> None:
+    if size > _LARGEST:
+        raise ValueError(
+            f"x has {size:,} coordinates, and a search without gradients takes at most {_LARGEST:,}: each "
+            f"of its matrices would need {8 * size**2 / 1e9:.2g} GB. Write the function with jax.numpy"
+        )
+
+
 def as_values(demand: str, values: Any, count: int) -> np.ndarray:
     """`demand` begins the message if they are not `count` real numbers."""
     try:
-        array = np.asarray(values)
+        array = np.asarray(_unmasked(values))
     except ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
@@ -175,6 +179,15 @@ def as_values(demand: str, values: Any, count: int) -> np.ndarray:
         wanted = "one number for one point" if count == 1 else f"one number for each of the {count} points"
         raise ValueError(f"{demand} {wanted}, but got shape {array.shape}")
     return array.astype(float).ravel()
+
+
+def _unmasked(values: Any) -> Any:
+    """NaN for what is masked, where `np.asarray` would bring out the number that it hides."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, values.data) if values.dtype.kind in "biuf" else values
+    if isinstance(values, list | tuple | collections.deque):
+        return [value if isinstance(value, float) else _unmasked(value) for value in values]
+    return values
 
 
 def _point(chart: Chart, form: Form, x: np.ndarray) -> PyTree:
