@@ -53,11 +53,12 @@ class Archive:
     def is_evident(self, row: np.ndarray) -> bool:
         """Whether it is a minimum even without a check.
 
-        No two descents stall at the same value. They meet on a saddle only if they are held on its ridge, as they
-        can be by a symmetric start or by a wall.
+        Two descents seldom stall at the same value, unless a kink meets a wall there. They meet on a saddle only if
+        they are held on its ridge, as they can be by a symmetric start or by a wall.
         """
         space, x = self.space, row[:-2, None]
-        is_held = (x == space.start) | (x == space.lower) | (x == space.upper)
+        touch = np.finfo(space.dtype).eps ** 0.75 * np.minimum(space.scale, abs(x) + 1)
+        is_held = (x == space.start) | (x - space.lower <= touch) | (space.upper - x <= touch)
         return bool(row[-1] > 1 and not np.any(is_held & (space.lower < space.upper)))
 
     def rows(self, x: np.ndarray, value: float) -> list[np.ndarray]:

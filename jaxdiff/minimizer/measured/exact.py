@@ -15,6 +15,7 @@ _MODELS_UP_TO = 15  # dimensions; beyond them differences take fewer evaluations
 _TREND_UP_TO = 200
 _FIRST_RADIUS, _SAME_WELL = 0.15, 2e-3
 _LEADER_BONUS, _KEPT_MINIMA = 3, 64
+_WAY = np.array([1 / 128, 1 / 32, 1 / 8, 1 / 2])  # where a way down is tried, as shares of it
 
 
 @dataclasses.dataclass
@@ -23,6 +24,17 @@ class Arm:
     descent: Descent | Differences | None = None
     queue: float = 0.0
     """The arm with the least goes next."""
+
+
+@dataclasses.dataclass
+class Doubt:
+    """The end of a descent that may have stalled on a kink. It is no minimum if no hill parts it from a lower point."""
+
+    x: np.ndarray
+    value: float
+    is_due: bool = True
+    cleared: float | None = None
+    """The distance to the lower point from which a hill is known to part it, if there is one."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -41,6 +53,10 @@ class Exact(Strategy):
     milestone: tuple[int, float] = (0, np.inf)
     """The count and the value at the last gain that was worth going on for."""
     is_polishing: bool = False
+    has_met_kinks: bool = False
+    doubts: list[Doubt] = dataclasses.field(default_factory=list)
+    trial: int | None = None
+    """The doubt whose way down the round under way tries."""
 
     @classmethod
     def over(cls, region: Region) -> "Exact":
@@ -64,6 +80,8 @@ class Exact(Strategy):
         if self.is_polishing and not was_polishing:
             self._polish()
         while True:
+            if (points := self._try_way_down()) is not None:
+                return points
             self.current = min(range(len(self.arms)), key=self._place_in_queue)
             arm, self.is_free = self.arms[self.current], self._place_in_queue(self.current) == -np.inf
             if arm.descent is None:
@@ -71,6 +89,17 @@ class Exact(Strategy):
             if (points := arm.descent.propose(self.region, self.value)) is not None:
                 return points
             self._end_descent(arm)
+
+    def _try_way_down(self) -> np.ndarray | None:
+        for index, doubt in enumerate(self.doubts):
+            if not (doubt.is_due and self.value < doubt.value):
+                continue
+            lower = np.array([self.x, *(x for x, value, _ in self.minima if value < doubt.value)])
+            distances = self.region.distances(lower, doubt.x)
+            if distances[0] >= _SAME_WELL:  # else it is listed as the answer
+                self.trial, doubt.is_due = index, False
+                return doubt.x + np.outer(_WAY, self.region.offsets(lower[distances.argmin()], doubt.x))
+        return None
 
     def _place_in_queue(self, index: int) -> float:
         """A descent that holds the record goes first, as long as it gains."""
@@ -91,6 +120,11 @@ class Exact(Strategy):
 
     def update(self, points: np.ndarray, values: np.ndarray) -> None:
         values, arm = np.fmin(values, np.inf), self.arms[self.current]
+        if self.trial is not None:
+            doubt, self.trial = self.doubts[self.trial], None
+            distance = self.region.distances(points[-1:], doubt.x)[0] / _WAY[-1]
+            doubt.cleared = None if (values <= doubt.value).all() else float(distance)
+            return
         if self.value_at_gain == np.inf:
             if self.value < np.inf and self.region.size:
                 self.value_at_gain, self.count_at_gain = self.value, self.count
@@ -117,6 +151,7 @@ class Exact(Strategy):
         """Each kind takes over where the other fails."""
         lead = Lead(descent.x, descent.value, descent.radius)
         if isinstance(descent, Descent):
+            self.has_met_kinks |= bool(descent.has_met_kinks)
             return Differences(*lead) if descent.has_met_kinks else descent
         return Descent.at(*lead) if descent.is_misled and self.region.size <= _MODELS_UP_TO else descent
 
@@ -141,6 +176,19 @@ class Exact(Strategy):
             known, lowest, hits = self.minima[well]
             self.minima[well] = (x, value, hits + 1) if value < lowest else (known, lowest, hits + 1)
         self.minima = sorted(self.minima, key=lambda minimum: minimum[1])[:_KEPT_MINIMA]
+        # Differences cannot tell a kink from a minimum.
+        if self.has_met_kinks or self.region.size > _MODELS_UP_TO:
+            self._doubt(x, value)
+
+    def _doubt(self, x: np.ndarray, value: float) -> None:
+        """Try the end of a descent, and try again those that it lies below, if it is their nearest by far."""
+        for doubt in self.doubts:
+            if doubt.cleared and value < doubt.value:
+                doubt.is_due |= bool(self.region.distances(x[None], doubt.x)[0] < doubt.cleared / 2)
+        places = {minimum[0].tobytes() for minimum in self.minima}
+        if not any(np.array_equal(doubt.x, x) for doubt in self.doubts):
+            self.doubts.append(Doubt(x, value))
+        self.doubts = [doubt for doubt in self.doubts if doubt.x.tobytes() in places]
 
     def _well_of(self, x: np.ndarray, radius: float = 0.0) -> int | None:
         if not self.minima:
@@ -152,7 +200,8 @@ class Exact(Strategy):
         if not np.isfinite(self.value):
             return []
         well = self._well_of(self.x)
-        others = [minimum for index, minimum in enumerate(self.minima) if index != well]
+        stalls = {doubt.x.tobytes() for doubt in self.doubts if doubt.cleared is None and self.value < doubt.value}
+        others = [row for index, row in enumerate(self.minima) if index != well and row[0].tobytes() not in stalls]
         return [(self.x, self.value, 1 if well is None else self.minima[well][2]), *others]
 
     @property

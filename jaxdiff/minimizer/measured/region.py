@@ -38,10 +38,14 @@ class Region:
         behind = np.where(x - radius >= self.lower, -radius, 2 * radius)
         return self.clip(x + np.concatenate([np.diag(ahead), np.diag(behind)]))
 
+    def offsets(self, points: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The shortest moves from x to each."""
+        offsets = points - x
+        return offsets - np.round(offsets) * (self.wraps & ~self.is_open)
+
     def distances(self, points: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Along the coordinate in which each differs most from x."""
-        offsets = points - x
-        return abs(offsets - np.round(offsets) * (self.wraps & ~self.is_open)).max(axis=1)
+        return abs(self.offsets(points, x)).max(axis=1)
 
     def is_remote(self, x: np.ndarray) -> bool:
         """Whether x is near the far wall that stands for an open side."""

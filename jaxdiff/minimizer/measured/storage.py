@@ -9,7 +9,7 @@ from jaxdiff.minimizer.measured.chart import Chart
 from jaxdiff.minimizer.measured.cloud import Cloud
 from jaxdiff.minimizer.measured.descent import Descent
 from jaxdiff.minimizer.measured.differences import Differences
-from jaxdiff.minimizer.measured.exact import Arm, Exact
+from jaxdiff.minimizer.measured.exact import Arm, Doubt, Exact
 from jaxdiff.minimizer.measured.noisy import Noisy
 from jaxdiff.minimizer.measured.region import Region
 from jaxdiff.minimizer.measured.scouts import Clouds, Jumps, Restarts, Trend
@@ -18,10 +18,8 @@ from jaxdiff.minimizer.measured.survey import Survey
 VERSION = 1
 """Raise it whenever a field of these records, or of `AskTell`, changes; a new one with a default is no change."""
 
-_RECORDS = {
-    kind.__name__: kind
-    for kind in (Arm, Chart, Cloud, Clouds, Descent, Differences, Exact, Jumps, Noisy, Region, Restarts, Survey, Trend)
-}
+_KINDS = Arm, Chart, Cloud, Clouds, Descent, Differences, Doubt, Exact, Jumps, Noisy, Region, Restarts, Survey, Trend
+_RECORDS = {kind.__name__: kind for kind in _KINDS}
 
 
 def to_plain(node: Any) -> Any:
