@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxdiff import _checks
 from jaxdiff._jaxpr.frozen import Frozen, freeze
 from jaxdiff._jaxpr.overflow import without_overflow
-from jaxdiff._trees import Scalar, as_float, as_tree, is_wholly_ours
+from jaxdiff._trees import Scalar, as_float, as_tree, is_ours, map_functions
 
 Law = Scalar | Callable[[Any], ArrayLike]
 
@@ -21,6 +21,10 @@ class Schedule:
 
 class TimeFunction:
     """A function of continuous time, t = count × step_size."""
+
+    def with_methods(self, change: Callable) -> Any:
+        """For a user's subclass: the same function, made of `change(method)` for each method that we call."""
+        raise NotImplementedError
 
 
 def schedule(name: str, value: Any, **limits: float) -> Law:
@@ -52,8 +56,12 @@ def evaluate(name: str, law: Law, at: ArrayLike) -> jax.Array:
 
 def frozen(name: str, law: Any, dtype: Any) -> Any:
     """The law as it is now, for a count or a time of that type."""
-    if not callable(law) or is_wholly_ours(law):
+    if not callable(law):
         return law
+    if is_ours(law):
+        return map_functions(lambda part: frozen(name, part, dtype), law)
+    if isinstance(law, TimeFunction):
+        return law.with_methods(lambda method: frozen(name, as_tree(method), dtype))
     at = jax.ShapeDtypeStruct((), jax.dtypes.canonicalize_dtype(dtype))
     return freeze(lambda at, law: _value(name, at, law), at, data=(law,))
 

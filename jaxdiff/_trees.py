@@ -34,20 +34,20 @@ def as_tree(function: Callable) -> Callable:
     return jax.tree_util.Partial(function) if jax.tree_util.all_leaves([function]) else function
 
 
-def is_wholly_ours(node: Any) -> bool:
-    """Whether a gain, a mobility or an observable holds none of the user's code, and so cannot change unseen."""
-    if not (type(node).__module__.startswith("jaxdiff.") and dataclasses.is_dataclass(node)):
-        return False
-    return not jax.tree_util.all_leaves([node]) and all(map(is_wholly_ours, _functions_of(node).values()))
+def is_ours(node: Any) -> bool:
+    """Whether it is one of our gains, mobilities or observables, whose own code cannot change from call to call."""
+    is_pytree = dataclasses.is_dataclass(node) and not jax.tree_util.all_leaves([node])
+    return is_pytree and type(node).__module__.startswith("jaxdiff.")
+
+
+def map_functions(change: Callable, node: T) -> T:
+    """One of our dataclasses, with a change to each function that it holds."""
+    held = {name: part for name, part in vars(node).items() if callable(part) and not isinstance(part, type)}
+    return dataclasses.replace(node, **{name: change(part) for name, part in held.items()}) if held else node  # type: ignore[type-var]
 
 
 def without_functions(node: T) -> T:
-    """One of our dataclasses, for a job in which the functions that it holds play no part."""
-    return dataclasses.replace(node, **dict.fromkeys(_functions_of(node)))  # type: ignore[type-var]
-
-
-def _functions_of(node: Any) -> dict[str, Callable]:
-    return {name: part for name, part in vars(node).items() if callable(part) and not isinstance(part, type)}
+    return map_functions(lambda _: None, node)
 
 
 def as_float(value: ArrayLike) -> jax.Array:

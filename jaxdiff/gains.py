@@ -68,6 +68,10 @@ class Gain(TimeFunction):
         held = lax.stop_gradient(step)
         return jnp.where(t > math.exp(79), jnp.inf, t + jnp.clip(held, -doubt, doubt) + (step - held))
 
+    def with_methods(self, change: Callable) -> "Gain":
+        value = change(self.__call__)
+        return UserGain(value) if type(self).integral is Gain.integral else _Integrated(value, change(self.integral))
+
 
 @pytree
 class Constant(Gain):
@@ -185,6 +189,14 @@ class UserGain(Gain):
         value = _laws.evaluate("gain", self.function, as_float(t))
         # A negative gain would climb without a word; as NaN it is noticed. One that ends at zero may round below it.
         return jnp.where(value < -1e-6, jnp.nan, value)
+
+
+@pytree
+class _Integrated(UserGain):
+    clock: Callable
+
+    def integral(self, t: ArrayLike) -> jax.Array:
+        return _laws.evaluate("gain", self.clock, as_float(t))
 
 
 @pytree

@@ -12,6 +12,8 @@ import numpyro
 import numpyro.distributions as dist
 import optimistix as optx
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 from numpyro.infer.util import potential_energy
 
 BOTTOM = np.array([0.7, 0.4])
@@ -102,6 +104,13 @@ def applied(x):
     weights = lax.stop_gradient(1 + 0 * x).at[1].apply(jnp.exp)
     return jnp.sum(weights * (x - BOTTOM) ** 2)
 
+
+_tripled_p = Primitive("sin")
+_tripled_p.def_abstract_eval(lambda x: x)
+mlir.register_lowering(_tripled_p, mlir.lower_fun(lambda x: 3 * x, multiple_results=False))
+ad.deflinear(_tripled_p, lambda cotangent: [3 * cotangent])
+batching.defvectorized(_tripled_p)
+tripled = _tripled_p.bind
 
 POTENTIALS = {
     "diffrax": solved(diffrax.RecursiveCheckpointAdjoint()),

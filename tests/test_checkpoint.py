@@ -19,6 +19,7 @@ import pytest
 
 import jaxdiff as jd
 from jaxdiff import _digests
+from jaxdiff._jaxpr.fingerprint import lasting_digest
 from jaxdiff.ensemble import drivers
 from jaxdiff.ensemble.checkpoint import saver, store
 from tests.oracles import assert_same
@@ -69,11 +70,19 @@ def hurried(saves=True):
     return mock.patch.multiple(drivers, _ROUND_SECONDS=0, _FIRST_ROUND_WORK=0), mock.patch.multiple(saver, **waits)
 
 
+def assert_same_but_early_arrivals(resumed, whole):
+    """The sample's first 200 steps did not look for crossings between steps, so their arrivals are later."""
+    assert_same((resumed.state.particles, resumed.observed["x"]), (whole.state.particles, whole.observed["x"]))
+    late = resumed.observed["passage"].times - whole.observed["passage"].times
+    assert np.all(late > -1e-3)
+    assert np.median(late) < 0.11
+
+
 def test_the_stored_sample_resumes_with_its_records(sample, whole):
     assert_same(whole, run(None), tolerance=0)
     with mock.patch("jaxdiff.ensemble.crews.Threads.advance", side_effect=AssertionError("nothing is left to do")):
         np.testing.assert_array_equal(run(sample, 200).steps, [90, 180, 200])
-    assert_same(run(sample), whole)
+    assert_same_but_early_arrivals(run(sample), whole)
     assert sorted(os.listdir(sample)) == ["jaxdiff.lock", "step-0000002000"]
 
 
@@ -139,7 +148,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(tmp_path, sample, whole):
     with mock.patch("os.fsync", side_effect=full), pytest.raises(OSError, match=r"No space left.*200 is intact"):
         run(sample)
     assert contents(sample) == before
-    assert_same(run(sample), whole)
+    assert_same_but_early_arrivals(run(sample), whole)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -319,6 +328,47 @@ def test_all_of_the_users_code_is_part_of_a_runs_identity(options, culprit, tmp_
     assert difference.startswith(culprit)
 
 
+def root_of(power):
+    def solve(function, y):
+        return jax.lax.fori_loop(0, 20, lambda _, y: y - function(y) / jax.grad(function)(y), y)
+
+    return lambda x: jax.lax.custom_root(lambda y: y**power + y - x, 0.0, solve, lambda line, y: y / line(1.0)) ** 2
+
+
+def with_own_cotangent(slope):
+    potential = jax.custom_vjp(lambda x: x**2)
+    potential.defvjp(lambda x: (x**2, x), lambda x, cotangent: (slope * x * cotangent,))
+    return potential
+
+
+def with_a_rule_for_jaxs_function(slope):
+    potential = jax.custom_jvp(jnp.cosh)
+    potential.defjvps(lambda tangent, value, x: slope * x * tangent)
+    return potential
+
+
+@pytest.mark.parametrize(
+    ("potential", "first", "second"),
+    [
+        (root_of, 3, 1),
+        (lambda side: lambda x: x**2 * jnp.searchsorted(DATA, x, side=side), "left", "right"),
+        (lambda a: jax.checkpoint(lambda x: a * x**2), 1.0, 2.0),
+        (with_own_cotangent, 2.0, 3.0),
+        (with_a_rule_for_jaxs_function, 2.0, 3.0),
+        (lambda a: lambda x: jax.lax.fori_loop(0, 3, lambda i, total: total + a * x**2, 0.0), 1.0, 2.0),
+        (lambda a: lambda x: jax.new_ref(jnp.stack([x**2, x**4]))[a], 0, 1),
+    ],
+    ids=["custom_root", "searchsorted", "checkpoint", "custom_vjp", "custom_jvp", "loop", "mutable array"],
+)
+def test_a_change_deep_inside_a_potential_is_refused(potential, first, second, tmp_path):
+    def run(setting):
+        return jd.simulate(jd.langevin(potential(setting), 1e-3, 1), np.ones(2), 2, checkpoint=tmp_path).positions
+
+    np.testing.assert_array_equal(run(first), run(first))
+    with pytest.raises(ValueError, match="potential differs"):
+        run(second)
+
+
 def test_a_function_that_changed_since_it_was_compiled_is_compiled_again(tmp_path):
     slope = [1.0]
     stepper = jd.langevin(lambda x: -slope[0] * x, 1.0, 0.0, guard=False)
@@ -350,7 +400,7 @@ def test_the_digest_of_a_program_sees_writes_but_not_prints():
                 jax.debug.print(says)
             return cell[...]
 
-        return _digests.of_program(_digests.trace(function, 0.0))
+        return lasting_digest(jax.make_jaxpr(function)(0.0))
 
     assert digest(1.0) == digest(1.0, "hello") != digest(2.0)
 
@@ -388,7 +438,7 @@ def edit_note(save, **changes):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda save: edit_note(save, format=2), "has format 2"),
+        (lambda save: edit_note(save, format=3), "has format 3"),
         (lambda save: edit_note(save, checksum="0"), "damaged.*checksum"),
         (lambda save: (save / "run.json").write_text('{"form'), "damaged"),
         (lambda save: [path.write_bytes(b"") for path in save.glob("arrays/**/d/*")], "damaged"),

@@ -11,8 +11,8 @@ import pytest
 import jaxdiff as jd
 from jaxdiff._jaxpr.inspection import footprint
 from jaxdiff._jaxpr.interpreter import equations
-from jaxdiff.ensemble import fused, layout
 from jaxdiff._jaxpr.scalars import scalarize
+from jaxdiff.ensemble import fused, layout
 from tests.h100 import as_if_on_gpu
 from tests.oracles import assert_same, bowl, quartic
 from tests.test_lanes import FUNCTIONS

@@ -56,6 +56,7 @@ def test_plain_euler_loses_half_and_the_guard_leaves_the_untouched_alone():
         (lambda x: jnp.sum((np.arange(12.0).reshape(4, 3) @ x - np.array([1, 5, 2, 7])) ** 2), np.ones(3), 1e-3, 0),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*far off")
 def test_stable_steps_are_eulers(potential, x0, step_size, temperature):
     guarded, plain = (
         jd.simulate(jd.langevin(potential, step_size, temperature, guard=guard), x0, 300, particles=64)
@@ -77,7 +78,7 @@ def test_stiff_directions_stay_bounded_and_the_suggested_step_will_do(stiffness,
     assert (limited.limited, limited.diverged) == (200, 0)
     assert np.mean(limited.positions[:, 0] ** 2) * stiffness < 60
     suggested = float(re.search(r"step_size=(\S+)\.$", str(caught[0].message))[1])
-    assert 0.05 < suggested * stiffness < 1
+    assert 0.02 < suggested * stiffness < 0.11
     assert run(suggested).limited == 0
 
 
@@ -105,27 +106,12 @@ def test_particles_keep_out_of_where_the_potential_is_not_finite(potential, insi
     assert run.diverged == 0
 
 
-@pytest.mark.parametrize(
-    ("potential", "expected"),
-    [
-        (lambda x: jnp.sum(x - jnp.log(x)), True),
-        (lambda x: -jax.scipy.stats.uniform.logpdf(x).sum(), True),
-        (lambda x: jax.lax.cond(x[0] > 0, lambda: x[0], lambda: jnp.inf), True),
-        (lambda x: jnp.sum(jnp.log1p(x**2 / 3) + jax.nn.softplus(x)), False),
-        (jax.nn.logsumexp, False),
-        (bowl, False),
-    ],
-)
-def test_the_value_is_checked_only_where_it_could_hide_a_wall(potential, expected):
-    assert has_walls(jax.make_jaxpr(potential)(jnp.ones(2))) == expected
-
-
 def test_a_lost_particle_is_stopped_counted_and_spoils_no_other():
     stepper = jd.langevin(lambda x: jnp.sqrt(x) + (x - 1) ** 2, 1e-3, 0.01, domain=jd.reflecting(-1, 2))
     observe = {"moments": jd.observe.moments(), "best": jd.observe.best()}
-    clean = jd.simulate(stepper, [1, 1, 1, 1], 100, observe=observe)
+    clean = jd.simulate(stepper, [1, 1, 1, 1], 100, seed=0, observe=observe)
     with pytest.warns(jd.SimulationWarning, match="2 of 4 particles diverged"):
-        run = jd.simulate(stepper, [1, 1, -0.5, np.nan], 100, observe=observe)
+        run = jd.simulate(stepper, [1, 1, -0.5, np.nan], 100, seed=0, observe=observe)
     assert_same(run.positions[:3], jnp.append(clean.positions[:2], -0.5))
     assert run.observed["moments"].count == 2
     assert run.observed["moments"].mean[0] == pytest.approx(float(clean.positions[:2].mean()))

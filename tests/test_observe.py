@@ -56,6 +56,7 @@ def test_every_observable_against_numpy_on_the_paths(wrap):
     assert_same(seen["own"], x[..., 0].max(1))
 
     there = x[..., 0] > 1
+    there[1:] |= x[1:, :, 0] + 0.46 * np.clip(np.diff(x[..., 0], axis=0), -4 * 0.2**0.5, 4 * 0.2**0.5) > 1
     times = np.where(there.any(0), 0.1 * there.argmax(0), np.inf)
     assert_same(np.delete(seen["passage"].times, -3), times)
     assert seen["passage"].arrived[-1] == there.any(0).sum()
@@ -68,7 +69,7 @@ def test_first_passage_looks_between_records_and_across_restarts():
     assert_same(dense.times, sparse.times)
     first = jd.simulate(STEPPER, 0, 111, particles=500, observe=watch)
     second = jd.simulate(STEPPER, first.state, 189, observe=watch)
-    assert_same(np.minimum(first.observed.times, second.observed.times), dense.times)
+    assert_same(second.observed, sparse)
 
 
 @pytest.mark.filterwarnings("ignore::jaxdiff.SimulationWarning")
@@ -93,7 +94,7 @@ def test_records_that_share_a_leg_are_those_taken_one_by_one():
 def test_the_rate_allows_for_particles_that_have_not_arrived():
     watch = observe.first_passage(lambda x: x > 3)
     passage = jd.simulate(
-        STEPPER, jax.random.normal, 20_000, particles=5000, observe=watch, every=[500, 20_000]
+        STEPPER, jax.random.normal, 20_000, particles=5000, observe=watch, every=[200, 20_000]
     ).observed
     assert passage.arrived[0] < 0.4 * passage.arrived[1]
     assert abs(passage.rate[0] - passage.rate[1]) < 4 * passage.rate_error[0]

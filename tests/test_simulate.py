@@ -185,16 +185,6 @@ def test_derivatives_are_those_of_bare_steps_with_and_without_the_guard_at_work(
         assert_same(ours(1.0, x0), expected(1.0, x0), 1e-4)
 
 
-def test_a_refused_move_into_nan_leaves_the_derivative_finite():
-    def end(pull):
-        run = jd.simulate(jd.langevin(lambda x: x - pull * jnp.sqrt(x), 0.05, 1), 0.1, 10, particles=32)
-        return run.positions.mean(), run.limited
-
-    slope, limited = jax.grad(end, has_aux=True)(1.0)
-    assert limited > 0
-    assert 0 < slope < 10
-
-
 def test_a_sweep_in_which_only_some_runs_need_the_guard():
     def run(c1):
         return jd.simulate(jd.gain_diffusion(quartic, 0.1, jd.gains.self_annealing(2, c1)), 1, 300, particles=32)

@@ -91,7 +91,12 @@ def test_vmap_and_grad_over_the_numbers(make, float64):
         ends = jax.jit(jax.vmap(numbers_to_end, (0, None)), static_argnums=1)(
             numbers + np.vstack([nudges, -nudges]), run
         )
-        slopes = jax.jit(jax.grad(numbers_to_end), static_argnums=1)(numbers, run)
+        differentiate = jax.jit(jax.grad(numbers_to_end), static_argnums=1)
+        if make in (STEPPERS["mala"], STEPPERS["metropolis"]):
+            with pytest.raises(TypeError, match="Metropolis test have no derivative"):
+                differentiate(numbers, run)
+            continue
+        slopes = differentiate(numbers, run)
         np.testing.assert_allclose(slopes, (ends[:4] - ends[4:]) / 2e-6, rtol=2e-4, atol=1e-6)
         assert np.all(slopes != 0)
 
@@ -108,10 +113,10 @@ def test_a_run_is_the_same_in_one_go_or_saved_and_continued(make):
 @every_stepper
 def test_a_lost_particle_spoils_no_other_and_a_pinned_coordinate_stays(make):
     stepper, x0 = make(0.1, 1.0, domain=jd.reflecting([1, None], [1, None])), np.ones((24, 2))
-    clean = jd.simulate(stepper, x0, 10)
+    clean = jd.simulate(stepper, x0, 10, seed=0)
     x0[3, 1] = np.nan
     with pytest.warns(jd.SimulationWarning, match="1 of 24"):
-        run = jd.simulate(stepper, x0, 10)
+        run = jd.simulate(stepper, x0, 10, seed=0)
     np.testing.assert_array_equal(np.delete(run.positions, 3, 0), np.delete(clean.positions, 3, 0))
     assert np.all(run.positions[:, 0] == 1)
     assert clean.positions[:, 1].std() > 0

@@ -166,8 +166,8 @@ def _fitting(leaf: Any) -> Any:
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(leaf.dtype))
         if limits.bits < 8 * leaf.dtype.itemsize and not limits.min <= leaf.min() <= leaf.max() <= limits.max:
             raise ValueError(
-                f"args holds whole numbers from {leaf.min():,} to {leaf.max():,}, which JAX's {limits.dtype} would wrap "
-                "round. Convert them to floats, or work in double precision, inside jax.enable_x64(True)."
+                f"args holds whole numbers from {leaf.min():,} to {leaf.max():,}, which would wrap round in "
+                f"{limits.dtype}. Convert them to floats, or work in double precision, inside jax.enable_x64(True)."
             )
     return leaf
 

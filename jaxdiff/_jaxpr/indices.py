@@ -87,8 +87,8 @@ def _is_read(equation: Any) -> bool:
 
 @bounded_jit
 def _matters(function: Frozen) -> jax.Array:
-    sizes, spoils = np.repeat(np.float32(_SIZES), 2), np.tile(np.int32([0, 1]), len(_SIZES))
-    results = lax.map(lambda trial: _trial(*trial, function), (sizes, spoils))
+    sizes, spoils = np.repeat(_SIZES, 2).astype(np.float32), np.tile([0, 1], len(_SIZES))
+    results = lax.map(lambda trial: _trial(trial[0], trial[1], function), (sizes, spoils))
     return jnp.array([~jnp.array_equal(rows[0::2], rows[1::2], equal_nan=True) for rows in results]).any()
 
 

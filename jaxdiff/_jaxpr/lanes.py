@@ -132,7 +132,9 @@ def _apply(equation: Any, operands: list[Operand], lanes: int, differentiable: b
     else:
         results = bind(equation, *arrays)
     if mapped and name == "concatenate" and len(_shape(equation)) > 1:
-        return [Operand(_store(results, differentiable), True)]  # fused with its readers, it branches at each element
+        return [
+            Operand(_store(jnp.asarray(results), differentiable), True)
+        ]  # fused with its readers, it branches at each element
     cost = _cost(name, operands) if mapped else 0
     return [Operand(result, mapped, cost) for result in interpreter.listed(equation, results)]
 

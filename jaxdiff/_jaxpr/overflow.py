@@ -35,7 +35,7 @@ class _Value(NamedTuple):
 def without_overflow(function: Callable, count: jax.Array) -> jax.Array:
     """function(count), as a float. It is NaN where a number that has wrapped round is used as a whole number."""
     traced, _ = trace(function, count)
-    lost = [False]
+    lost: list = [False]
 
     def apply(equation: Any, operands: list[_Value]) -> list[_Value]:
         name = name_of(equation)

@@ -11,6 +11,7 @@ from jaxdiff._jaxpr.tracing import bounded_jit
 from jaxdiff._trees import PyTree, Sealed
 from jaxdiff.ensemble.job import Job
 from jaxdiff.ensemble.layout import Layout
+from jaxdiff.ensemble.run import Ensemble, Run
 from jaxdiff.steppers.euler import Diffusion
 from jaxdiff.steppers.guard import Guarded
 from jaxdiff.steppers.metropolis import Metropolis
@@ -30,23 +31,35 @@ class Probe(NamedTuple):
     temperature: Any
 
 
+def inspect(run: Run, job: Job, point: PyTree, layout: Layout, steps: int) -> np.ndarray:
+    """Raise if the run is wrong. Otherwise give the `stiffness` of some particles, where that can be had."""
+    stepper: Any = job.stepper
+    if not (steps and isinstance(job.stepper, Diffusion)) or calls_out(stepper.potential.program.body):
+        return np.zeros(0)  # a callback would notice the extra evaluations
+    sample = Sample(job, point, run.state, layout)
+    try:
+        with np.errstate(all="ignore"):
+            sample.check_gradient()
+            sample.check_precision(steps)
+            return sample.stiffness()
+    except ValueError as error:
+        vars(error)["run"] = run
+        error.add_note("The run is kept in this exception's attribute `run`.")
+        raise
+
+
 class Sample:
     """Particles of a stepper that follows a gradient. The last is one that has diverged, if any has."""
 
-    def __init__(self, job: Job, point: PyTree, positions: PyTree, diverged: Any, count: int, layout: Layout) -> None:
-        flags = np.asarray(_own_rows(diverged))
+    def __init__(self, job: Job, point: PyTree, state: Ensemble, layout: Layout) -> None:
+        flags = np.asarray(_own_rows(state.diverged))
         size = max(min(_SAMPLE, len(flags), _SAMPLE_BYTES // layout.widest), 1)
         rows = np.append(np.linspace(0, len(flags) - 1, size).astype(int), flags.argmax())
-        leaves = (np.asarray(_own_rows(leaf)[rows]).reshape(len(rows), -1) for leaf in jax.tree.leaves(positions))
+        leaves = (np.asarray(_own_rows(leaf)[rows]).reshape(len(rows), -1) for leaf in jax.tree.leaves(state.position))
         self.x, self.diverged = np.concatenate(list(leaves), axis=1), flags[rows]
         self.stepper: Any = job.stepper
-        self._arguments = Sealed(Job(job.stepper, (), None, job.began)), _Shapes(point), np.int32(count - 1)
+        self._arguments = Sealed(Job(job.stepper, (), None, job.began)), _Shapes(point), np.int32(int(state.count) - 1)
         self.here = self.probe(np.zeros_like(self.x))
-
-    @classmethod
-    def can_be_taken(cls, stepper: Any) -> bool:
-        """Not if someone would notice the extra evaluations."""
-        return isinstance(stepper, Diffusion) and not calls_out(stepper.potential.program.body)  # type: ignore[attr-defined]
 
     def probe(self, move: np.ndarray) -> Probe:
         return jax.device_get(_probe(*self._arguments, self.x, move.astype(self.x.dtype)))
@@ -62,21 +75,21 @@ class Sample:
             raise ValueError(
                 f"the gradient of the potential is NaN at x = {np.array2string(self.x[-1], threshold=12)}, where its "
                 "value is finite, so particles cannot follow it. jnp.where takes the gradient of both its branches, "
-                "and sqrt and norm have none at 0. Keep their inputs safe, as in jnp.where(ok, f(jnp.where(ok, x, 1)), 0)."
+                "and sqrt and norm have none at 0. Keep their inputs safe, as in "
+                "jnp.where(ok, f(jnp.where(ok, x, 1.0)), 0.0)."
             )
 
     def check_precision(self, steps: int) -> None:
+        is_tested = self.stepper.kernel_type is Metropolis and not callable(self.stepper.temperature)
         if self._is_stalled(steps):
-            fault = "steps are lost in the rounding of x, so particles stand still. Use a larger step_size, shift x toward 0"
-        elif (
-            self.stepper.kernel_type is Metropolis and not callable(self.stepper.temperature) and self._is_test_blind()
-        ):
-            fault = (
-                "the potential's changes are lost in its rounding, so the Metropolis test is blind. Subtract its offset"
-            )
+            fault = "steps are lost in the rounding of x, so particles stand still"
+            fault += ". Use a larger step_size, or measure x from a nearer origin"
+        elif is_tested and self._is_test_blind():
+            fault = "changes of the potential are lost in its rounding, so the Metropolis test is blind"
+            fault += ". Subtract the potential's large constant"
         else:
             return
-        cure = ", or work in double precision, inside jax.enable_x64(True)" if self.x.dtype == np.float32 else ""
+        cure = "; or work in double precision, inside jax.enable_x64(True)" if self.x.dtype == np.float32 else ""
         raise ValueError(f"in {self.x.dtype} precision, {fault}{cure}.")
 
     def _is_stalled(self, steps: int) -> bool:

@@ -55,7 +55,7 @@ def warn(health: Health, stepper: Any, particles: int, count: int, stiffness: np
 
     def say(number: Any, message: str) -> None:
         subject = "The particles" if number is None else f"{int(number):,} of {particles:,} particles"
-        warnings.warn(f"{subject} {message}", SimulationWarning, stacklevel=6)
+        warnings.warn(f"{subject} {message}", SimulationWarning, stacklevel=5)
 
     def advice(factor: float) -> str:
         if stiffness.size:

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxdiff import noise
+from jaxdiff._digests import hash_sum
 from jaxdiff._trees import PyTree, as_position, flatten_exactly, pytree, select, static
 from jaxdiff.ensemble.run import Clock
 from jaxdiff.observe import Observable, Watcher
@@ -56,6 +58,10 @@ class Origin:
     def has_rows(self) -> bool:
         return self.kind not in ("point", "sampler")
 
+    def default_seed(self) -> Any:
+        """With one seed for all starts, a loop that starts each call where the last ended would replay its noise."""
+        return _seed_of(self.source) if self.kind == "ensemble" else noise.seed_words(0)
+
     def row(self, index: jax.Array, of: PyTree = None) -> PyTree:
         """Of the source, unless other rows are given."""
         index = index if self.first is None else index - self.first
@@ -63,6 +69,16 @@ class Origin:
         return jax.tree.map(
             lambda leaf: leaf.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), rows
         )
+
+
+@jax.jit
+def _seed_of(positions: PyTree) -> jax.Array:
+    """0 for many copies of one point, as for that point itself."""
+    leaves, words = jax.tree.leaves(jax.lax.stop_gradient(positions)), jnp.zeros(2, np.uint32)
+    for leaf in leaves:
+        words = words[::-1] * np.uint32(0x9E3779B9) + hash_sum(leaf)
+    are_copies = jnp.array([(leaf.min(0) == leaf.max(0)).all() for leaf in leaves]).all() & (len(leaves[0]) > 1)
+    return jnp.where(are_copies, np.uint32(0), words)
 
 
 class Particle(NamedTuple):

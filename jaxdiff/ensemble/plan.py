@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxdiff._jaxpr.frozen import shapes_of
 from jaxdiff._jaxpr.tracing import bounded_jit
 from jaxdiff._trees import PyTree, Sealed, flatten_exactly, nbytes
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.host import memory_of
-from jaxdiff.ensemble.job import Job, Particle, start_particle
+from jaxdiff.ensemble.job import Job, Origin, Particle, start_particle
 from jaxdiff.ensemble.layout import Layout, choose_layout
 from jaxdiff.ensemble.mesh import DeviceSlab, Split
 from jaxdiff.ensemble.records import Spacing
@@ -54,13 +55,18 @@ class Plan:
             )
 
 
-def lay_out(job: Sealed, origin: Sealed, spacing: Spacing, threads: int, on_cpu: bool, split: Split | None) -> Layout:
+def lay_out(job: Job, origin: Origin, spacing: Spacing, threads: int, on_cpu: bool, split: Split | None) -> Layout:
     """Only the shapes matter. It is jitted so that JAX remembers the answer by them, as it does the plan."""
-    return _lay_out.jitted.eval_shape(job, origin, spacing, threads, on_cpu, split)
+    return _lay_out.jitted.eval_shape(*_sealed(job, origin, split), spacing, threads, on_cpu, split)
 
 
-def make_plan(job: Sealed, origin: Sealed, layout: Layout, split: Split | None) -> Plan:
-    return _make_plan.jitted.eval_shape(job, origin, layout, split)
+def make_plan(job: Job, origin: Origin, layout: Layout, split: Split | None) -> Plan:
+    return _make_plan.jitted.eval_shape(*_sealed(job, origin, split), layout, split)
+
+
+def _sealed(job: Job, origin: Origin, split: Split | None) -> tuple:
+    both = Sealed(job), Sealed(origin)
+    return shapes_of(both) if split else both
 
 
 @functools.partial(bounded_jit, static_argnums=(2, 3, 4, 5))

@@ -13,8 +13,8 @@ from jaxdiff._jaxpr.frozen import Frozen, freeze, shapes_of
 from jaxdiff._jaxpr.indices import check_indices
 from jaxdiff._jaxpr.tracing import bounded_jit
 from jaxdiff._laws import Law
-from jaxdiff._trees import PyTree, as_position, flatten_exactly, pytree, select, static, without_functions
-from jaxdiff.ensemble.job import Origin, initial_state
+from jaxdiff._trees import PyTree, as_position, flatten_exactly, is_ours, pytree, select, static, without_functions
+from jaxdiff.ensemble.job import Job, Origin, initial_state
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.run import Watch
 from jaxdiff.observe import Group, Observable, Watcher
@@ -30,7 +30,13 @@ class FrozenStepper:
     step_size: Law
 
 
-def frozen_start(stepper: Stepper, origin: Origin) -> tuple[Any, Origin, PyTree]:
+def frozen_start(job: Job, origin: Origin) -> tuple[Job, Origin, PyTree]:
+    """The job, as yet without its observables."""
+    stepper, origin, point = frozen_stepper(job.stepper, origin)
+    return Job(stepper, (), job.seed, job.began), origin, point
+
+
+def frozen_stepper(stepper: Stepper, origin: Origin) -> tuple[Any, Origin, PyTree]:
     """The stepper and the origin, and the shapes of one position."""
     if origin.kind == "sampler":
         sampler = freeze(_draw, noise.Keys.shape(), data=(origin.source,))
@@ -134,9 +140,9 @@ def frozen_observable(observable: Observable, stepper: Stepper, point: PyTree, t
 
 def _reductions(observable: Observable, values: PyTree, time: Any, layout: Layout) -> Any:
     """Ours cannot change, and take longer to trace than a short run does."""
-    if type(observable).__module__ == Observable.__module__:
+    if is_ours(observable):
         return without_functions(observable)
-    flags = jax.ShapeDtypeStruct((layout.share,), bool)
+    flags: Any = jax.ShapeDtypeStruct((layout.share,), bool)
     group = Group(flags, time, time, flags)
     rows = _with_rows(layout.share, values)
     summarize = freeze(lambda rows, group, own: own.summarize(rows, group), rows, group, data=(observable,))
@@ -144,18 +150,23 @@ def _reductions(observable: Observable, values: PyTree, time: Any, layout: Layou
     return _Reductions(summarize, freeze(lambda rows, own: own.combine(rows), rows, data=(observable,)))
 
 
-def resume(observables: list, earlier: tuple[Watch, ...]) -> tuple[tuple, list[Watch | None]]:
-    """The observables, and for each that follows the path, its watch: an earlier one if that looked for the same."""
-    resumed, watches = [], []
-    for observable in observables:
-        watch = None
+def with_observables(job: Job, origin: Origin, observables: list, earlier: tuple) -> tuple[Job, Origin, list]:
+    """Those that follow the path go on from an earlier watch for the same thing. Also gives each one's signature."""
+    notes, signatures = [None] * len(observables), [None] * len(observables)
+    for i, observable in enumerate(observables):
         if isinstance(observable, FrozenWatcher) and observable.follows_path:
             note = observable.first_note.program.outputs
             watch, found = _find_watch(observable, [each for each in earlier if _fits(_one_row(each.notes), note)])
-            observable = dataclasses.replace(observable, since=watch.since, is_resumed=found)
-        resumed.append(observable)
-        watches.append(watch)
-    return tuple(resumed), watches
+            observables[i] = dataclasses.replace(observable, since=watch.since, is_resumed=found)
+            notes[i], signatures[i] = watch.notes, watch.signature
+    job = dataclasses.replace(job, observables=tuple(observables))
+    return job, dataclasses.replace(origin, notes=tuple(notes)), signatures
+
+
+def watches_of(job: Job, signatures: list, notes: tuple) -> tuple[Watch, ...]:
+    observables: Any = job.observables
+    parts = zip(signatures, observables, notes, strict=True)
+    return tuple(Watch(signature, watcher.since, own) for signature, watcher, own in parts if signature is not None)
 
 
 def _fits(first: PyTree, second: PyTree) -> bool:

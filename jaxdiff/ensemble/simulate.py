@@ -1,7 +1,6 @@
 """`simulate`: check the arguments, pick a driver, and put the result together."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 from typing import Any
@@ -11,23 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdiff import _checks, noise
-from jaxdiff._digests import hash_sum
 from jaxdiff._jaxpr.derivatives import nan_derivative
-from jaxdiff._jaxpr.frozen import shapes_of
 from jaxdiff._jaxpr.tracing import is_top_level
 from jaxdiff._settings import full_precision, own_settings
 from jaxdiff._trees import PyTree, Sealed, as_position, as_tree, is_traced
-from jaxdiff.ensemble import drivers, health, present
-from jaxdiff.ensemble.accuracy import Sample
+from jaxdiff.ensemble import accuracy, drivers, health, present
 from jaxdiff.ensemble.checkpoint.saver import Saver
 from jaxdiff.ensemble.checkpoint.store import as_folder
 from jaxdiff.ensemble.host import device_of
 from jaxdiff.ensemble.job import Job, Origin
 from jaxdiff.ensemble.layout import cpu_cores
 from jaxdiff.ensemble.mesh import Split, choose_mesh
-from jaxdiff.ensemble.plan import Plan, lay_out, make_plan
+from jaxdiff.ensemble.plan import lay_out, make_plan
 from jaxdiff.ensemble.records import Records
-from jaxdiff.ensemble.run import Clock, Ensemble, Run, Watch
+from jaxdiff.ensemble.run import Clock, Ensemble, Run
 from jaxdiff.observe import Observable, check_complete
 from jaxdiff.steppers.protocol import Rule, State, Stepper
 
@@ -93,7 +89,7 @@ def simulate(
     began = earlier.clock if earlier else Clock(np.zeros((), np.int32), zero, zero)
     if not is_traced(began.count) and int(began.count) + steps > _checks.MAX_COUNT:
         raise ValueError(f"steps: a run can take {_checks.MAX_COUNT:,} in all, and has taken {int(began.count):,}")
-    words = noise.seed_words(seed) if seed is not None else earlier.seed if earlier else _default_seed(origin)
+    words = noise.seed_words(seed) if seed is not None else earlier.seed if earlier else origin.default_seed()
     written = Job(stepper, observables, words, began)
 
     direct, device = is_top_level(), device_of(origin.source)
@@ -107,18 +103,12 @@ def simulate(
     on_cpu = device.platform == "cpu"
     spacing = records.spacing(exact=not direct, may_group=not folder)  # a save must suit every layout
 
-    def as_shapes(*parts: Any) -> Any:
-        return shapes_of(tuple(map(Sealed, parts))) if split else map(Sealed, parts)
-
     with contextlib.nullcontext() if on_cpu else full_precision():
-        frozen, start, point = present.frozen_start(stepper, origin)
-        job = Job(frozen, (), words, began)
-        layout = lay_out(*as_shapes(job, start), spacing, cpu_cores() if direct else 1, on_cpu, split)
+        job, start, point = present.frozen_start(written, origin)
+        layout = lay_out(job, start, spacing, cpu_cores() if direct else 1, on_cpu, split)
         watching = [present.frozen_observable(o, stepper, point, began.time, layout) for o in observables]
-        watching, watches = present.resume(watching, earlier.watches if earlier else ())
-        job = dataclasses.replace(job, observables=watching)
-        start = dataclasses.replace(start, notes=tuple(watch and watch.notes for watch in watches))
-        plan = make_plan(*as_shapes(job, start), layout, split)
+        job, start, signatures = present.with_observables(job, start, watching, earlier.watches if earlier else ())
+        plan = make_plan(job, start, layout, split)
         plan.check_fits(len(records), device)
         if direct:
             saver = Saver(folder, written, origin, names, plan, records) if folder else None
@@ -135,11 +125,11 @@ def simulate(
 
     counts = (np.asarray(began.count) if direct else began.count) + records.stops.astype(np.int32)
     counts, times, rows = jax.tree.map(lambda leaf: leaf[: len(records)], (counts, outcome.times, outcome.records))
-    kept = [Watch(w.signature, o.since, own) for w, o, own in zip(watches, job.observables, notes, strict=True) if w]
+    watches = present.watches_of(job, signatures, notes)
     if not direct:
         rows, notes = _withhold_jumps(observables, (rows, notes), states.position)
     run = Run(
-        state=Ensemble(states, diverged, clock, job.seed, tuple(kept)),
+        state=Ensemble(states, diverged, clock, job.seed, watches),
         observed=structure.unflatten(o.finish(*parts) for o, *parts in zip(observables, rows, notes, strict=True)),
         steps=counts,
         times=times,
@@ -149,25 +139,9 @@ def simulate(
         _acceptance=report.acceptance,
     )
     if direct:
-        _judge(run, report, job, point, plan, steps)
+        stiffness = accuracy.inspect(run, job, point, layout, steps)
+        health.warn(report, job.stepper, origin.particles, int(clock.count), stiffness)
     return run
-
-
-def _judge(run: Run, report: health.Health, job: Job, point: PyTree, plan: Plan, steps: int) -> None:
-    """Raise if the results are wrong, and warn if they are not what the settings promise."""
-    count, stiffness = int(run.state.count), np.zeros(0)
-    if steps and Sample.can_be_taken(job.stepper):
-        sample = Sample(job, point, run.positions, run.state.diverged, count, plan.layout)
-        try:
-            with np.errstate(all="ignore"):
-                sample.check_gradient()
-                sample.check_precision(steps)
-                stiffness = sample.stiffness()
-        except ValueError as error:
-            vars(error)["run"] = run
-            error.add_note("The run is kept in this exception's attribute `run`.")
-            raise
-    health.warn(report, job.stepper, plan.layout.particles, count, stiffness)
 
 
 def _withhold_jumps(observables: tuple[Observable, ...], results: tuple, positions: PyTree) -> tuple:
@@ -181,21 +155,6 @@ def _withhold_jumps(observables: tuple[Observable, ...], results: tuple, positio
         return jax.tree.map(lambda leaf: leaf if is_smooth or leaf.dtype.kind != "f" else leaf + slope, part)
 
     return tuple(tuple(map(withhold, observables, parts)) for parts in results)
-
-
-def _default_seed(origin: Origin) -> Any:
-    """With one seed for all starts, a loop that starts each call where the last one ended would replay its noise."""
-    return _seed_of(origin.source) if origin.kind == "ensemble" else noise.seed_words(0)
-
-
-@jax.jit
-def _seed_of(positions: PyTree) -> jax.Array:
-    """0 for many copies of one point, as for that point itself."""
-    leaves, words = jax.tree.leaves(jax.lax.stop_gradient(positions)), jnp.zeros(2, np.uint32)
-    for leaf in leaves:
-        words = words[::-1] * np.uint32(0x9E3779B9) + hash_sum(leaf)
-    are_copies = jnp.array([(leaf.min(0) == leaf.max(0)).all() for leaf in leaves]).all() & (len(leaves[0]) > 1)
-    return jnp.where(are_copies, np.uint32(0), words)
 
 
 def _origin(stepper: Stepper, x0: Any, particles: Any) -> Origin:

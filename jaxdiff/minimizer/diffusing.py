@@ -12,7 +12,7 @@ from jaxdiff._trees import pytree, static
 from jaxdiff.domains import Domain
 from jaxdiff.ensemble.foreign import kernel_of
 from jaxdiff.ensemble.job import Origin
-from jaxdiff.ensemble.present import frozen_start
+from jaxdiff.ensemble.present import frozen_stepper
 from jaxdiff.minimizer.move import Dice, Move, Probe
 from jaxdiff.minimizer.space import Form, Space
 from jaxdiff.steppers.approximation import Approximation
@@ -40,7 +40,7 @@ class Diffusing(Move):
         if potential is not None and fun in (potential, getattr(potential, "func", None)):
             stepper = dataclasses.replace(stepper, args=args)
         start = Origin(form.unflatten(np.zeros(space.size, space.dtype)), "point", 1)
-        stepper, _, point = frozen_start(stepper, start)
+        stepper, _, point = frozen_stepper(stepper, start)
         return cls(1, stepper, form, stepper.kernel(point).probes if isinstance(stepper, Approximation) else 0)
 
     @property

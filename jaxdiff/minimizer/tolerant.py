@@ -38,7 +38,7 @@ class TolerantLoop:
             return now._replace(state=unpack(data)[0].resume(now.state))
 
         self._begin, self._resume = begin, jax.jit(resume)
-        self._propose, self._evaluate, self._learn = map(jax.jit, (propose, evaluate, learn))
+        self._propose, self._evaluate, self._learn = jax.jit(propose), jax.jit(evaluate), jax.jit(learn)
 
     def __call__(self, now: Progress, data: tuple, start: Any, local: Any, orders: Orders, refusals: list) -> tuple:
         now, goes_on = self._resume(now if now.turn else self._begin(data, start, local, orders), data), True

@@ -75,7 +75,6 @@ def advance(
     position: jax.Array | None,
     reading: Reading,
     numbers: dict[str, jax.Array],
-    full_step: Coefficients,
     count: jax.Array,
 ) -> tuple[jax.Array, GuardMemory, Trail]:
     """Judge the last move, now that its gradient has arrived. Then take it back, or take the next step.
@@ -85,7 +84,7 @@ def advance(
     x, frame = (jnp.zeros_like(trail.start), _RELATIVE) if position is None else (position, _ABSOLUTE)
     notes, size = Notes.unpack(trail.notes), _size(lax.stop_gradient(reading))
     came_back = memory.limited & (memory.refused_at == count - 1)
-    step = full_step.scaled(memory.scale(count))
+    step = kernel.coefficients(count).scaled(memory.scale(count))
 
     def onward(notes: Notes, reading: Reading, size: jax.Array) -> tuple[jax.Array, Trail]:
         shift = kernel.displaced(jnp.zeros_like(x), kernel.displacement(reading, numbers, step))

@@ -12,17 +12,17 @@ import numpy as np
 import optax
 
 from jaxdiff import _laws, noise
+from jaxdiff._jaxpr.frozen import shapes_of
+from jaxdiff._jaxpr.tracing import bounded_jit
 from jaxdiff._laws import Law
 from jaxdiff._settings import own_settings
-from jaxdiff._trees import PyTree, Scalar, Sealed, as_position
+from jaxdiff._trees import PyTree, Scalar, Sealed, as_position, without_functions
 from jaxdiff.domains import Domain
 from jaxdiff.mobility import constant
-from jaxdiff.optim.update import DiffusionState, first_state, next_update, take_reading
+from jaxdiff.optim.update import DiffusionState, first_state, next_update
 from jaxdiff.steppers import adapted, gradient
 from jaxdiff.steppers.euler import Diffusion
 from jaxdiff.steppers.metropolis import Metropolis
-
-_LAWS = ("step_size", "temperature", "gain", "noise_scale")
 
 
 def langevin(
@@ -133,20 +133,14 @@ def _transformation(rule: Diffusion, learning_rate: Law, seed: Any) -> optax.Gra
     # Zero is allowed, since a warm-up under inject_hyperparams starts there.
     rule = dataclasses.replace(rule, step_size=_laws.schedule("learning_rate", learning_rate, at_least=0))
     words = None if seed is None else noise.seed_words(seed)
-    # Compiled code is kept, and would keep what a function of the user's closed over when it was traced. So it gets
-    # a rule without them, and their results as data.
-    users_laws: dict[str, Any] = {name: None for name in _LAWS if not _is_ours(getattr(rule, name, None))}
-    has_users_mobility = not _is_ours(getattr(rule, "mobility", None))
-    bare: Diffusion = dataclasses.replace(rule, **users_laws)
-    bare = _with_plain_mobility(bare) if has_users_mobility else bare
+    bare = without_functions(rule)  # the state does not depend on them
+    bare = dataclasses.replace(bare, mobility=constant()) if isinstance(bare, adapted.AdaptedDiffusion) else bare
 
     @own_settings()
     def init(params: PyTree) -> DiffusionState:
         own_words = _group_words(params) if words is None else words
         if _is_empty(params):  # `optax.tree_map_params` learns the structure of the state from such a call
-            return _compiled_init(
-                Sealed(_with_plain_mobility(dataclasses.replace(bare, domain=None))), np.float32(0), own_words
-            )
+            return _compiled_init(Sealed(dataclasses.replace(bare, domain=None)), np.float32(0), own_words)
         params = _as_arrays("params", params)
         if rule.domain is not None:
             rule.domain.check_contains("params", params, leading=0)
@@ -175,28 +169,14 @@ def _transformation(rule: Diffusion, learning_rate: Law, seed: Any) -> optax.Gra
                 raise ValueError(f"the gradient has shape {shapes[0]}, but params has shape {shapes[1]}")
         # All groups of a partition are given the same key.
         key = None if key is None else noise.seed_words(key, "key") ^ _group_words(updates)
-        inputs = (updates, state, params, value, key, rule.coefficients(state.count) if users_laws else None)
-        is_tested = rule.kernel_type is Metropolis
-        uses_loss = value_fn is not None and (is_tested or isinstance(rule, adapted.AdaptedDiffusion))
-        if not (uses_loss or has_users_mobility):
-            return _compiled_update(Sealed(bare), *inputs, None)
-        full = dataclasses.replace(rule, potential=_with_its_arguments(value_fn, extra_args)) if uses_loss else rule
-        if is_tested:  # it calls them in the middle of the step
-            return next_update(full, *inputs, None)
-        return _compiled_update(Sealed(bare), *inputs, take_reading(full, updates, params, value))
+        point = shapes_of(updates if params is None else params)
+        if value_fn is not None and (rule.kernel_type is Metropolis or isinstance(rule, adapted.AdaptedDiffusion)):
+            present = dataclasses.replace(rule, potential=_with_its_arguments(value_fn, extra_args)).frozen(point)
+        else:
+            present = dataclasses.replace(rule, **rule.frozen_parts(point))
+        return _compiled_update(Sealed(present), updates, state, params, value, key)
 
     return optax.GradientTransformationExtraArgs(init, update)
-
-
-def _is_ours(part: Any) -> bool:
-    """Whether it holds no function of the user's."""
-    if dataclasses.is_dataclass(part) and type(part).__module__.startswith("jaxdiff."):
-        return all(map(_is_ours, vars(part).values()))
-    return not callable(part)
-
-
-def _with_plain_mobility(rule: Diffusion) -> Diffusion:
-    return dataclasses.replace(rule, mobility=constant()) if isinstance(rule, adapted.AdaptedDiffusion) else rule
 
 
 def _is_empty(tree: PyTree) -> bool:
@@ -226,11 +206,11 @@ def _with_its_arguments(value_fn: Any, extra_args: dict[str, Any]) -> Callable:
     return lambda params: value_fn(params, **{name: extra_args[name] for name in names if name in extra_args})
 
 
-@jax.jit
+@bounded_jit
 def _compiled_init(rule: Sealed, params: PyTree, seed: jax.Array) -> DiffusionState:
     return first_state(rule.content, params, seed)
 
 
-@jax.jit
+@bounded_jit
 def _compiled_update(rule: Sealed, *inputs: Any) -> tuple[PyTree, DiffusionState]:
     return next_update(rule.content, *inputs)

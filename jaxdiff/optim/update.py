@@ -12,13 +12,12 @@ from jaxdiff._trees import PyTree
 from jaxdiff.optim import guard
 from jaxdiff.optim.reading import needs_of, read
 from jaxdiff.steppers.adapted import AdaptedDiffusion
-from jaxdiff.steppers.euler import Coefficients, Diffusion, Euler, Reading
+from jaxdiff.steppers.euler import Diffusion, Euler
 from jaxdiff.steppers.guard import Guarded
 from jaxdiff.steppers.metropolis import Metropolis
 from jaxdiff.steppers.protocol import Walker
 
 _LONG, _DIVISIBLE = 2**14, 240
-_NO_PARAMS = "this optimiser depends on where the parameters are; call update(grads, state, params)"
 _NO_SPARE = 100.0  # beyond any Gaussian that we draw; not NaN, since users check a state for finiteness
 
 
@@ -48,43 +47,26 @@ def first_state(rule: Diffusion, params: PyTree, seed: jax.Array) -> DiffusionSt
     return DiffusionState(jnp.zeros((), jnp.int32), seed, kernel.new_memory(), trail, spare)
 
 
-def take_reading(rule: Diffusion, grads: PyTree, params: PyTree, value: Any) -> Reading:
-    kernel = _kernel(rule, grads if params is None else params)
+def next_update(
+    rule: Diffusion, grads: PyTree, state: DiffusionState, params: PyTree, value: Any, key: jax.Array | None
+) -> tuple[PyTree, DiffusionState]:
+    kernel, count = _kernel(rule, grads if params is None else params), state.count
     needs = needs_of(kernel, has_value=value is not None)
     if params is None and needs.params:
-        raise ValueError(_NO_PARAMS)
-    return read(kernel, _position(kernel, params), _flat(kernel, grads), value, needs)
-
-
-def next_update(
-    rule: Diffusion,
-    grads: PyTree,
-    state: DiffusionState,
-    params: PyTree,
-    value: Any,
-    key: jax.Array | None,
-    step: Coefficients | None,
-    reading: Reading | None,
-) -> tuple[PyTree, DiffusionState]:
-    """`step` and `reading` come from the rule, unless they are given."""
-    kernel, count = _kernel(rule, grads if params is None else params), state.count
-    if params is None and isinstance(kernel, Metropolis):
-        raise ValueError(_NO_PARAMS)
-    x = _position(kernel, params)
+        raise ValueError("this optimiser depends on where the parameters are; call update(grads, state, params)")
+    x = jnp.zeros(kernel.size, kernel.dtype) if params is None else _flat(kernel, params)
     numbers, spare = _draw(kernel, state, key)
-    step = kernel.coefficients(count) if step is None else Coefficients(*(part.astype(kernel.dtype) for part in step))
+    step = kernel.coefficients(count)
 
     if isinstance(kernel, Metropolis):
         # Both ends are read from value_fn: the test is exact only if they come from the same function.
         walker = kernel.advance(kernel.read(Walker(x, jnp.array(False), state.memory)), numbers, step, count)
         shift, state = walker.x - x, state._replace(memory=walker.memory)
     else:
-        reading = take_reading(rule, grads, params, value) if reading is None else reading
+        reading = read(kernel, x, _flat(kernel, grads), value, needs)
         if isinstance(kernel, Guarded) and state.trail is not None:
             position = None if params is None else x
-            shift, memory, trail = guard.advance(
-                kernel, state.memory, state.trail, position, reading, numbers, step, count
-            )
+            shift, memory, trail = guard.advance(kernel, state.memory, state.trail, position, reading, numbers, count)
             state = state._replace(memory=memory, trail=trail)
         else:
             shift = kernel.displaced(jnp.zeros_like(x), kernel.displacement(reading, numbers, step))
@@ -121,10 +103,6 @@ def _draw(kernel: Euler, state: DiffusionState, key: jax.Array | None) -> tuple[
 
     increment, spare = lax.cond((count % source.span == 0) | ~(spare[0] < _NO_SPARE), fresh, lambda: (spare, spare))
     return {"increment": increment}, spare
-
-
-def _position(kernel: Euler, params: PyTree) -> jax.Array:
-    return jnp.zeros(kernel.size, kernel.dtype) if params is None else _flat(kernel, params)
 
 
 def _flat(kernel: Euler, tree: PyTree) -> jax.Array:

@@ -10,9 +10,9 @@ from jaxdiff import _checks, _laws
 from jaxdiff._jaxpr.frozen import freeze
 from jaxdiff._jaxpr.indices import check_indices
 from jaxdiff._laws import Law
-from jaxdiff._trees import PyTree, is_wholly_ours, pytree, static
+from jaxdiff._trees import PyTree, is_ours, pytree, static
 from jaxdiff.domains import Domain
-from jaxdiff.mobility import Matrix, Mobility, Site, as_mobility
+from jaxdiff.mobility import Matrix, Mobility, Site, UserMobility, as_mobility
 from jaxdiff.steppers.euler import Reading, zero_unless_finite
 from jaxdiff.steppers.gradient import Langevin, diffusion_fields
 from jaxdiff.steppers.protocol import check_domain
@@ -38,10 +38,10 @@ class AdaptedDiffusion(Langevin):
         return reading._replace(mobility_gradient=slope)
 
     def frozen_parts(self, point: PyTree) -> dict[str, Any]:
-        if is_wholly_ours(self.mobility):
+        if is_ours(self.mobility) and not isinstance(self.mobility, UserMobility):
             return super().frozen_parts(point)
         leaves = jax.tree.leaves(point)
-        flat = jax.ShapeDtypeStruct((sum(leaf.size for leaf in leaves),), jnp.result_type(*leaves))
+        flat: Any = jax.ShapeDtypeStruct((sum(leaf.size for leaf in leaves),), jnp.result_type(*leaves))
         site = Site(point, flat.update(shape=()), flat)
         mobility = freeze(lambda site, mobility: jnp.asarray(mobility(site)), site, data=(self.mobility,))
         check_indices("mobility", mobility)
