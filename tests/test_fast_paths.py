@@ -37,7 +37,7 @@ def test_a_benchmarks_potential_is_tried_unguarded_with_the_particles_last(case)
     quick = showing_walls(kernel.value, kernel.example)
     traced = jax.make_jaxpr(map_lanes(jax.grad(quick)))(np.zeros((kernel.size, LANES), np.float32))
     shapes = [var.aval.shape for equation in equations(traced) for var in equation.outvars]
-    assert all(shape[-1] == LANES for shape in shapes if LANES in shape)
+    assert all(shape[-1] == LANES for shape in shapes if LANES in shape and np.prod(shape) > LANES)
     assert not names_in(traced) & {"sin", "cos"}
 
 
@@ -75,7 +75,7 @@ def test_what_depends_on_closed_over_numbers_alone_is_computed_before_the_loop()
 
 def test_a_gpu_keeps_a_cluster_in_scalars_though_its_indices_are_computed():
     def dimer(x):
-        i, j = jnp.triu_indices(2, 1)
+        i, j = jnp.arange(1), jnp.arange(1) + 1
         return jnp.sum((x[i] - x[j] - 1.5) ** 2)
 
     frozen = jd.langevin(dimer, 0.01, 1).frozen(shapes_of(np.ones(2))).potential

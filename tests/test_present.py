@@ -4,6 +4,7 @@ import gc
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -73,11 +74,11 @@ def after_a_run(stepper, x0=0.0):
 
 
 def observed(observable):
-    return lambda: descend(lambda x: x**2 / 2, observe=observable).observed
+    return descend(lambda x: x**2 / 2, observe=observable).observed
 
 
 def plotted(potential):
-    line = jd.plot.potential(potential, (-1, 1)).lines[0]
+    line = jd.plot.landscape(potential, (-1, 1)).lines[0]
     matplotlib.pyplot.close("all")
     return np.interp(0, *line.get_data())
 
@@ -86,7 +87,7 @@ def plotted(potential):
 CALLS = {
     "potential": lambda read: after_a_run(jd.langevin(well(read), 1.0, 0)),
     "bare step": lambda read: after_a_step(jd.langevin(well(read), 1.0, 0)),
-    "under a new jit": lambda read: lambda run=after_a_run(jd.langevin(well(read), 1.0, 0)): jax.jit(lambda: run())(),
+    "under a new jit": lambda read: partial(lambda run: jax.jit(lambda: run())(), CALLS["potential"](read)),
     "in a loop": lambda read: after_a_run(
         jd.langevin(lambda x: jax.lax.fori_loop(0, 2, lambda _, total: total + well(read)(x) / 2, 0.0), 1.0, 0)
     ),
@@ -97,12 +98,14 @@ CALLS = {
     "measure": lambda read: after_a_run(jd.robbins_monro(lambda x, key: 0 * x + read(), 1.0, 1.0)),
     "start": lambda read: after_a_run(jd.langevin(lambda x: 0 * x, 1.0, 0), lambda key: read()),
     "own stepper": lambda read: after_a_run(Jump(read)),
-    "moments": lambda read: lambda run=observed(jd.observe.moments(lambda x: x + read())): run().mean[0],
-    "own observable": lambda read: lambda run=observed(shifted_total(read)): run()[0],
-    "minimize": lambda read: lambda f=well(read): jd.minimize(f, bounds=(-20, 20), target=1e-12).x,
-    "search": lambda read: lambda f=well(read): jd.search(f, bounds=(-20, 20), budget=60).x,
-    "exact": lambda read: lambda f=well(read): jd.exact.gibbs(f, 1.0, (-10, 20)).mean(),
-    "plot": lambda read: lambda f=lambda x: x + read(): plotted(f),
+    "moments": lambda read: partial(
+        lambda moments: observed(moments).mean[0], jd.observe.moments(lambda x: x + read())
+    ),
+    "own observable": lambda read: partial(lambda total: observed(total)[0], shifted_total(read)),
+    "minimize": lambda read: partial(lambda f: jd.minimize(f, bounds=(-20, 20), target=1e-12).x, well(read)),
+    "search": lambda read: partial(lambda f: jd.search(f, bounds=(-20, 20), budget=60).x, well(read)),
+    "exact": lambda read: partial(lambda f: jd.exact.gibbs(f, 1.0, (-10, 20)).mean(), well(read)),
+    "plot": lambda read: partial(plotted, lambda x: x + read()),
 }
 
 
@@ -177,7 +180,7 @@ def test_a_repeated_call_with_a_callback_compiles_nothing(compilations):
 def test_no_cache_keeps_the_users_data():
     data = np.linspace(0, 1, 1000, dtype=np.float32)
     reference = weakref.ref(data)
-    descend(lambda x, data=data: jnp.mean((x - data) ** 2))
+    descend(lambda x, data=data: jnp.mean((x - data) ** 2) / 2)
     del data
     gc.collect()
     assert reference() is None
@@ -200,7 +203,7 @@ def test_both_precisions_at_once_leave_the_users_jit_compiled(compilations):
         return jnp.mean((x - data) ** 2) / 2
 
     jitted = jax.jit(potential)
-    before = jitted(1.0)
+    before = float(jitted(1.0))
     with ThreadPoolExecutor(2) as pool:
         runs = [pool.submit(lambda f=f: descend(f).positions[0]) for f in (potential, jitted)]
         found = [pool.submit(lambda f=f: jd.minimize(f, x0=0.0, maxfev=100).x) for f in (potential, jitted)]
@@ -208,6 +211,6 @@ def test_both_precisions_at_once_leave_the_users_jit_compiled(compilations):
     assert_same([run.result() for run in runs], [0.7] * 3)
     assert_same([each.result() for each in found], [data.mean()] * 2, 1e-12)
     compilations.clear()
-    assert jitted(1.0) == before
+    assert float(jitted(1.0)) == before
     assert not compilations
     assert jax.jit(jax.grad(potential))(1.0).dtype == np.float32

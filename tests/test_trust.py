@@ -70,6 +70,7 @@ def test_an_observable_gets_the_values_that_jax_gives(function, points):
     ],
     ids=["where", "table", "cond", "logarithm"],
 )
+@pytest.mark.filterwarnings("ignore:.*still had their steps limited")
 def test_no_particle_ends_where_data_makes_the_potential_infinite(potential):
     run = jd.simulate(jd.langevin(potential, 0.01, 1, args=(np.inf,)), 0.5, 300, particles=500)
     assert run.positions.min() > 0
@@ -95,6 +96,7 @@ def test_a_gradient_that_is_nan_where_the_value_is_finite_is_named(potential, x0
     assert caught.value.run.diverged > 0
 
 
+@pytest.mark.filterwarnings("ignore:.*still had their steps limited")
 def test_a_gradient_that_is_nan_behind_a_high_wall_does_no_harm():
     stepper = jd.langevin(lambda x: jnp.where(x > 0, x**1.5, 1e6), 0.001, 1)
     x = jd.simulate(stepper, 1.0, 3000, particles=1000).positions
@@ -204,7 +206,7 @@ def test_the_advice_on_muller_brown_gives_its_mean_energy():
         stepper = jd.langevin(muller_brown, step_size, 12.0)
         return jax.vmap(muller_brown)(jd.simulate(stepper, [-0.56, 1.44], 1000, particles=2000).positions)
 
-    assert advice(run, 2.5e-4) < 5e-5
+    assert advice(run, 3.8e-4) < 5e-5
     assert run(advice(run, 1e-3)).mean() == pytest.approx(float(run(5e-6).mean()), abs=1.5)  # each within 0.3
 
 

@@ -22,7 +22,7 @@ from jaxdiff._jaxpr.primitives import CALLS, HARMLESS, name_of
 from jaxdiff._jaxpr.tracing import at_top_level, bounded_jit
 from jaxdiff._trees import is_traced
 
-_SIZES = (1.0, -1.0, 30.0)  # of the trial inputs; the function may be NaN or flat at some
+_SIZES = (1.0, -1.0, 1e3)  # of the trial inputs; the function may be NaN or flat at some
 
 
 def check_indices(name: str, function: Frozen) -> None:
@@ -110,7 +110,8 @@ def _trial(size: Any, spoil: Any, function: Frozen, report: Callable | None = No
                 return inside(equation.params[CALLS[name]], *operands)
             return interpreter.run(equation, operands) if is_harmless else _stand_ins(equation, operands, size)
 
-        inputs = jax.tree.map(lambda like: _Unknown.like(like).made_up(size), function.program.inputs)
+        likes = jax.tree.leaves(function.program.inputs)
+        inputs = tuple(_Unknown.like(like).made_up(size * (1 + 1 / (2 + i))) for i, like in enumerate(likes))
         arrays = [array.made_up(size) if isinstance(array, _Unknown) else array for array in function.arrays]
         results = dataclasses.replace(function, arrays=arrays).interpret(inputs, apply)
         return [result for result in results if not is_key(result)]
@@ -145,7 +146,7 @@ def _read(equation: Any, operands: list, spoil: Any, report: Callable | None) ->
             continue
         index = jnp.asarray(index).astype(int)
         outside = ((index < 0) | (index >= shape[axis])) & ~_is_mapped(index)
-        spoiled = ~result if result.dtype == bool else result + jnp.ones((), result.dtype)
+        spoiled = ~result if result.dtype.kind in "bu" else -2 * result - 1
         result = jnp.where(jnp.expand_dims(outside & (spoil == 1), window), spoiled, result)
         if report:
             place = source_info_util.summarize(equation.source_info)

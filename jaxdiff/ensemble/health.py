@@ -14,7 +14,7 @@ from jaxdiff.steppers.metropolis import MetropolisMemory
 _NOTABLE_SHARE = 1e-3
 _STUCK_STEPS = 100
 # Where the step times the curvature is s, Euler's variance is too large by s / (2 − s).
-_FAR_OFF, _ACCURATE = 0.7, 0.1  # by a half, and by 5%
+_FAR_OFF, _ACCURATE = 2 / 3, 0.1  # by a half, and by 5%
 
 
 class SimulationWarning(RuntimeWarning):
@@ -50,6 +50,15 @@ def examine(memory: Any, earlier: Any, diverged: Any, count: Any, steps: int) ->
     return health
 
 
+def _clearly_too_stiff(stiffness: np.ndarray) -> float | None:
+    """Their mean, if it is too high by two standard errors."""
+    if not stiffness.size:
+        return None
+    stiffness = np.clip(stiffness, 0, 1.99)
+    error = max(stiffness.std(), 0.3 * stiffness.mean()) / stiffness.size**0.5  # a few particles may agree by chance
+    return stiffness.mean() if stiffness.mean() - 2 * error > _FAR_OFF else None
+
+
 def warn(health: Health, stepper: Any, particles: int, count: int, stiffness: np.ndarray) -> None:
     """`stiffness` is the step times the largest curvature, for each of some particles."""
 
@@ -79,7 +88,7 @@ def warn(health: Health, stepper: Any, particles: int, count: int, stiffness: np
         stable = float(health.cuts) / int(health.still_limited) / 2
         limited = "still had their steps limited at the end of the run, so their law is off."
         say(health.still_limited, f"{limited} {advice(stable)}")
-    elif stiffness.size and (usual := np.clip(stiffness, 0, 1.99).mean()) > _FAR_OFF:
+    elif usual := _clearly_too_stiff(stiffness):
         wide = f"along their stiffest direction the variance is about {2 / (2 - usual):.2g} times the true one."
         say(None, f"take steps so long that their law is far off: {wide} {advice(1)}")
     if int(health.stuck) > _NOTABLE_SHARE * particles:
