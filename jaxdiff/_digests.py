@@ -56,8 +56,11 @@ def hash_sum(rows: jax.Array) -> jax.Array:
     return (words ^ words >> 16).sum(dtype=np.uint32)
 
 
-def of_python(thing: Any, seen: frozenset[int] = frozenset()) -> Any:
-    """Code behind a callback cannot be traced, so it is known by its bytecode and the numbers and code it names."""
+def of_python(thing: Any, seen: frozenset[int] = frozenset(), nested: bool = True) -> Any:
+    """Code behind a callback cannot be traced, so it is known by its bytecode and the numbers and code it names.
+
+    Unless `nested`, globals that only its inner functions name are left out, as checkpoints of format 1 did.
+    """
     if isinstance(thing, NUMBERS) and getattr(thing, "dtype", None) != np.dtype(object):
         return repr(thing) if isinstance(thing, int | float) else of_array(thing, getattr(thing, "dtype", None))
     if isinstance(thing, str) or id(thing) in seen:
@@ -67,7 +70,8 @@ def of_python(thing: Any, seen: frozenset[int] = frozenset()) -> Any:
         parts = (thing.co_code.hex(), *thing.co_names, *thing.co_consts)
     elif isinstance(thing, types.FunctionType):
         named = inspect.getclosurevars(thing)
-        own = {name: value for name, value in named.globals.items() if _is_beside(value, thing)}
+        read = {name: thing.__globals__[name] for name in _names_in(thing.__code__) if name in thing.__globals__}
+        own = {name: value for name, value in (read if nested else named.globals).items() if _is_beside(value, thing)}
         parts = (thing.__code__, thing.__defaults__, thing.__kwdefaults__, dict(named.nonlocals), own)
     elif isinstance(thing, types.MethodType):
         parts = (thing.__func__, thing.__self__)
@@ -85,7 +89,12 @@ def of_python(thing: Any, seen: frozenset[int] = frozenset()) -> Any:
         settings = {name: value for name, value in getattr(thing, "__dict__", {}).items() if _is_data(value)}
         parts = (type(thing).__name__, settings, type(thing).__call__ if callable(thing) else None)
     seen = seen | {id(thing)}
-    return digest([of_python(part, seen) for part in parts])
+    return digest([of_python(part, seen, nested) for part in parts])
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
 
 
 def _is_data(value: Any) -> bool:

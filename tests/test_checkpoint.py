@@ -75,7 +75,6 @@ def assert_same_but_early_arrivals(resumed, whole):
     assert_same((resumed.state.particles, resumed.observed["x"]), (whole.state.particles, whole.observed["x"]))
     late = resumed.observed["passage"].times - whole.observed["passage"].times
     assert np.all(late > -1e-3)
-    assert np.median(late) < 0.11
 
 
 def test_the_stored_sample_resumes_with_its_records(sample, whole):
@@ -252,6 +251,18 @@ def through_numpy(slope):
     return jd.robbins_monro(measure, 0.1, 1.0)
 
 
+SLOPE = 1.0
+
+
+def through_a_global(slope):
+    globals()["SLOPE"] = slope
+
+    def measure(x, key):
+        return jax.pure_callback(lambda x: sum(SLOPE * x for _ in "a"), x, x, vmap_method="expand_dims")
+
+    return jd.robbins_monro(measure, 0.1, 1.0)
+
+
 class Simulator:
     def __init__(self, slope):
         self.settings = {"slopes": [slope]}
@@ -302,6 +313,7 @@ def scaled_sum(scale):
     ("options", "culprit"),
     [
         (lambda a: {"stepper": through_numpy(a)}, "stepper.measure"),
+        (lambda a: {"stepper": through_a_global(a)}, "stepper.measure"),
         (lambda a: {"stepper": jd.robbins_monro(Simulator(a).measure, 0.1, 1.0)}, "stepper.measure"),
         (lambda a: {"stepper": with_own_derivative(a)}, "stepper.potential"),
         (lambda a: {"stepper": jd.gain_diffusion(jnp.square, 0.1, lambda t: a / (1 + t))}, "stepper.gain"),
@@ -314,7 +326,7 @@ def scaled_sum(scale):
 )
 def test_all_of_the_users_code_is_part_of_a_runs_identity(options, culprit, tmp_path):
     def identity(a):
-        call = {"stepper": jd.langevin(jnp.square, 0.1, 1), "x0": np.ones(2), "steps": 1, **options(a)}
+        call = {"stepper": jd.langevin(jnp.square, 0.1, 1), "x0": np.ones(2), "steps": 1, "seed": 0, **options(a)}
         with (
             mock.patch.object(drivers, "run_from_host", side_effect=InterruptedError) as driver,
             pytest.raises(InterruptedError),

@@ -47,6 +47,7 @@ each_way = pytest.mark.parametrize("move", [in_simulate, in_bare_steps])
 
 
 @given(seeds, step_sizes, temperatures, st.integers(0, 300), st.integers(0, 300))
+@pytest.mark.filterwarnings("ignore:.*far off")
 def test_a_run_may_be_broken_at_any_step(seed, step_size, temperature, first, second):
     stepper, start = langevin(step_size, temperature), {"particles": PARTICLES, "seed": seed}
     whole, part = (jd.simulate(stepper, [1, 2], steps, **start) for steps in (first + second, first))

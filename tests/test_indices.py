@@ -37,6 +37,7 @@ MEANT = {
     "from x": lambda x: x[x.argmax() + 5],
     "library": lambda x: jnp.median(x) + jnp.interp(3.0, x, x) + jnp.pad(x, 3, "reflect").sum() + jnp.diag(x).trace(),
     "padded list": lambda x: x[BONDS] * (BONDS < 2),
+    "masked by where": lambda x: jnp.sum(jnp.where(BONDS < 2, (x[BONDS] - x) ** 2, 0)),
     "masked in a loop": lambda x: jax.lax.fori_loop(0, 2, lambda i, total: total + jnp.where(i < 1, x[i + 1], 0), 0.0),
 }
 
@@ -70,6 +71,14 @@ def test_reading_past_the_end_on_purpose_is_allowed(function):
 def test_simulate_refuses_a_start_with_too_few_coordinates(stepper, observe, transform):
     with pytest.raises(ValueError, match=r"index 2 on axis \d of an array of shape \(.*2,?\)"):
         transform(lambda x: jd.simulate(stepper, x, 5, particles=4, observe=observe))(np.ones(2))
+
+
+def test_a_mask_that_is_traced_may_hide_a_read():
+    def end(mask):
+        stepper = jd.langevin(lambda x, mask: jnp.sum(mask * x[BONDS] ** 2), 0.1, 0, args=(mask,))
+        return jd.simulate(stepper, np.ones((1, 2)), 1).positions
+
+    assert_same(jax.jit(end)(BONDS < 2), np.array([[0.8, 0.6]]))
 
 
 def springs(x, bonds):

@@ -1,4 +1,5 @@
 import ast
+import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "jaxdiff"
@@ -29,3 +30,9 @@ def test_imports_point_one_way():
         if layer_of(part) > layer_of(path.relative_to(PACKAGE).with_suffix("").parts[0])
     ]
     assert upward == []
+
+
+def test_only_one_package_reads_jaxprs_or_uses_unstable_parts_of_jax():
+    unstable = re.compile(r"jax\.(_src|extend|interpreters|core\.(?!Tracer))|\.(eqns|invars|outvars|jaxpr|consts)\b")
+    outside = (path for path in PACKAGE.rglob("*.py") if "_jaxpr" not in path.parts)
+    assert [path.name for path in outside if unstable.search(path.read_text(encoding="utf-8"))] == []

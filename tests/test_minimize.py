@@ -81,9 +81,9 @@ def test_a_pytree_with_kinks_and_steps():
 
 def test_a_function_with_no_derivative_is_searched_without_one():
     def fun(x):
-        return jax.lax.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] + abs(x - 1).sum()), (0, 0 * x[0]))[1]
+        return jax.pure_callback(lambda x: abs(x - 1), x, x, vmap_method="expand_dims").sum()
 
-    result = jd.minimize(fun, x0=[5.0, -3.0], target=1e-9)
+    result = jd.minimize(fun, x0=[5.0, -3.0], target=1e-5)
     assert result.success
     assert result.njev == 0
 

@@ -166,15 +166,41 @@ def test_a_corrected_derivative_is_seen(kind):
     assert descend(potential).positions[0] == 3
 
 
-def test_a_repeated_call_with_a_callback_compiles_nothing(compilations):
-    def measure(x, key):
-        return jax.pure_callback(lambda x: x + CENTRE, x, x, vmap_method="expand_dims")
-
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda x, key: jax.pure_callback(lambda x: x + CENTRE, x, x, vmap_method="expand_dims"),
+        lambda x, key: (jax.debug.callback(lambda x: None, x), x)[1],
+        lambda x, key: jax.lax.reduce(x[None], 0.0, lambda a, b: a + b, (0,)),
+        lambda x, key: jax.checkpoint(lambda x: np.random.default_rng().random() * x)(x),
+    ],
+    ids=["pure_callback", "debug.callback", "reduce", "checkpoint"],
+)
+def test_an_inner_lambda_that_is_new_in_each_trace_compiles_nothing(measure, compilations):
     call = after_a_step(jd.robbins_monro(measure, 1.0, 1.0))
     call()
     compilations.clear()
     assert call() == 0
     assert not compilations
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        jax.jit,
+        jax.checkpoint,
+        lambda f: lambda x: jax.lax.map(f, x[None])[0],
+        lambda f: jax.jit(lambda x: jax.pure_callback(f, x, x, vmap_method="expand_dims")),
+    ],
+    ids=["jit", "checkpoint", "map", "callback"],
+)
+def test_inner_functions_that_differ_only_in_their_numbers_are_told_apart(wrap):
+    first, second = (wrap(lambda x, shift=shift: x + shift) for shift in (1.0, 3.0))
+
+    def step(combine):
+        return after_a_step(jd.robbins_monro(lambda x, key: combine(first(x), second(x)), 1.0, 1.0))()
+
+    assert (step(lambda a, b: a - b), step(lambda a, b: b - a)) == (-2, 2)
 
 
 def test_no_cache_keeps_the_users_data():
@@ -186,14 +212,12 @@ def test_no_cache_keeps_the_users_data():
     assert reference() is None
 
 
-def test_compiled_programs_are_bounded(monkeypatch):
+def test_compiled_programs_are_bounded_and_the_least_used_goes(monkeypatch, compilations):
     monkeypatch.setattr(tracing, "_MOST_PROGRAMS", 2)
-    double, kept = tracing.bounded_jit(lambda x: 2 * x), []
-    for size in range(1, 6):
-        kept.append(weakref.ref(double.jitted.trace(np.ones(size)).jaxpr))
-        assert double(np.ones(size)).sum() == 2 * size
-    gc.collect()
-    assert [reference() is None for reference in kept[:2]] == [True, True]
+    double = tracing.bounded_jit(lambda x: 2 * x)
+    for size in (1, 2, 1, 3, 1, 2):
+        assert np.sum(np.asarray(double(np.ones(size)))) == 2 * size
+    assert len(compilations) == 4
 
 
 def test_both_precisions_at_once_leave_the_users_jit_compiled(compilations):

@@ -207,7 +207,7 @@ def test_the_advice_on_muller_brown_gives_its_mean_energy():
         return jax.vmap(muller_brown)(jd.simulate(stepper, [-0.56, 1.44], 1000, particles=2000).positions)
 
     assert advice(run, 3.8e-4) < 5e-5
-    assert run(advice(run, 1e-3)).mean() == pytest.approx(float(run(5e-6).mean()), abs=1.5)  # each within 0.3
+    assert run(advice(run, 1e-3)).mean() == pytest.approx(float(run(1e-5).mean()), abs=1.5)  # each within 0.3
 
 
 @pytest.mark.parametrize("unit", [4.14e-21, 1e-30, 1e30])
@@ -243,6 +243,20 @@ def test_what_float32_cannot_resolve_is_refused_and_float64_will_do(stepper, x0)
         jd.simulate(stepper, x0, 10_000, particles=8)
     with jax.enable_x64(True):
         assert np.all(jd.simulate(stepper, x0, 10_000, particles=8).positions != np.array(x0))
+
+
+@pytest.mark.parametrize(
+    ("stepper", "x0", "steps"),
+    [
+        (jd.langevin(lambda x: -jnp.sum(jnp.exp(-(x**2) / 2)), 0.1, 0), [1.0, 5.5], 1000),
+        (jd.langevin(lambda x: bowl(x - 10), lambda n: 0.5 * 0.99**n, 1), 0.0, 2950),
+        (jd.langevin(lambda x: (x - 1) ** 4, 0.01, 0), 0.0, 200_000),
+    ],
+    ids=["plateau", "dying steps", "flat bottom"],
+)
+def test_a_run_that_comes_to_rest_is_not_taken_for_stalled(stepper, x0, steps):
+    run = jd.simulate(stepper, x0, steps, particles=8)
+    assert_same(jd.simulate(stepper, run.state, 1000).positions, run.positions, 1e-3)
 
 
 def test_a_descent_that_has_arrived_is_not_taken_for_stalled():

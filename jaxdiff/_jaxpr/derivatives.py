@@ -42,15 +42,16 @@ def _(message: str, inputs: Any, tangents: Any) -> NoReturn:
 
 
 @jax.custom_jvp
-def without_derivative_if(condition: jax.Array, value: jax.Array) -> jax.Array:
-    """The value, whose derivative is NaN where the condition holds."""
+def without_derivative_if(condition: jax.Array, value: jax.Array, cause: jax.Array) -> jax.Array:
+    """The value. Where the condition holds, its derivative in all that the cause depends on is NaN."""
     return value
 
 
 @without_derivative_if.defjvp
 def _(inputs: tuple, tangents: tuple) -> tuple:
-    condition, value = inputs
-    return without_derivative_if(condition, value), tangents[1] * jnp.where(condition, jnp.nan, 1).astype(value.dtype)
+    condition, value, _ = inputs
+    poison = jnp.where(condition, jnp.nan, 0).astype(value.dtype)
+    return without_derivative_if(*inputs), tangents[1] + poison * tangents[2]
 
 
 @jax.custom_jvp

@@ -5,6 +5,7 @@ Compiled programs are found by it, with their numbers left out. A checkpoint sto
 
 import enum
 import re
+import types
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +23,9 @@ from jaxdiff._trees import is_traced
 _DEEPEST_RULE = 2  # a rule within a rule, for second derivatives
 _PLAIN = (type(None), str, int, float, complex, np.dtype, np.generic, enum.Enum)
 # Hints, and places on devices, which change no result and which versions of JAX spell differently.
-_INCIDENTAL = re.compile(r"name|unroll|weak_type|linear|inline|keep_unused|donated_invars|.*(sharding|layout|mesh)s?")
+_INCIDENTAL = re.compile(
+    r"name|computation|unroll|weak_type|linear|inline|keep_unused|donated_invars|.*(sharding|layout|mesh)s?"
+)
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -80,7 +83,7 @@ class _Reader:
 
     def __init__(self, rules: tuple[str, ...] = ()) -> None:
         self.rules = rules  # the functions whose derivatives this jaxpr is part of
-        self.objects: list[Hashable] = []
+        self.objects: list = []
         self.numbers: list[Number] = []
         self.exponents: set[int] = set()
         self.indices: set[int] = set()
@@ -129,27 +132,35 @@ class _Reader:
         if interpreter.can_enter(equation):
             inner = [self.entered(jaxpr) for jaxpr in interpreter.inner_jaxprs(equation)]
             return inner, [params.get(key) for key in ("length", "reverse", "cond_nconsts")], _scan_roles(params)
-        described = [(key, self.parameter(params[key])) for key in sorted(params) if self.matters(key, params[key])]
+        described = [
+            (key, (self.callback if key == "callback" else self.parameter)(params[key]))
+            for key in sorted(params)
+            if self.matters(key, params[key])
+        ]
         if name.startswith("random_"):
             with equation.ctx.manager:
                 described.append(("partitionable", jax.config.jax_threefry_partitionable))
         return described, self.foreign(equation.primitive) if name == "foreign" else None
 
     def matters(self, key: str, value: Any) -> bool:
-        return value is not None and key != "name"
+        return value is not None and key not in ("name", "computation")  # the second comes as a jaxpr too
 
     def inner(self, traced: Any) -> Fingerprint:
         return type(self)(self.rules).read(traced) if self.rules else inner_fingerprint(traced)
 
     def entered(self, traced: Any) -> str:
         """An inner jaxpr whose numbers join ours."""
-        inner = self.inner(traced)
-        self.exponents.update(len(self.numbers) + index for index in inner.exponents)
-        self.indices.update(len(self.numbers) + index for index in inner.indices)
+        inner, first = self.inner(traced), len(self.numbers)
+        self.exponents.update(first + index for index in inner.exponents)
+        self.indices.update(first + index for index in inner.indices)
         self.indexes |= inner.indexes
         self.numbers += inner.numbers
+        return digest(self.with_objects(inner), first if inner.numbers else None)
+
+    def with_objects(self, inner: Fingerprint) -> str:
+        """Two inner jaxprs may differ only in what their digests leave out, so a name says where that is kept."""
         self.objects += inner.objects
-        return inner.digest
+        return digest(inner.digest, len(self.objects) if inner.objects else None)
 
     def whole(self, traced: Any, inner: Fingerprint | None = None) -> str:
         """An inner jaxpr that keeps its numbers."""
@@ -157,8 +168,7 @@ class _Reader:
             return self.object(traced)  # the rules of another library can take seconds to trace
         inner = inner or self.inner(traced)
         self.indexes |= inner.indexes
-        self.objects += inner.objects
-        return digest(inner.digest, list(map(self.value, inner.numbers)))
+        return digest(self.with_objects(inner), list(map(self.value, inner.numbers)))
 
     def derivative(self, equation: Any, body: str) -> str:
         if (traced := _trace_derivative(equation)) is None:
@@ -184,8 +194,11 @@ class _Reader:
     def foreign(self, primitive: Any) -> str:
         return self.object(primitive)
 
+    def callback(self, function: Any) -> str:
+        return self.object(_Callback(function))
+
     def object(self, thing: Any) -> str:
-        self.objects.append(_Same(thing))
+        self.objects.append((type(thing), _Same.unless_hashable(thing)))
         return f"object {len(self.objects)}"
 
 
@@ -200,7 +213,7 @@ class _LastingReader(_Reader):
         types = {_type_of(atom) for atom in (*equation.invars, *equation.outvars)}
         if name in ("convert_element_type", "device_put", "stage") and len(types) == 1:
             return operands
-        if name == "debug_print" or is_runtime_check(equation):
+        if name in ("debug_callback", "debug_print") or is_runtime_check(equation):
             return [digest(name, operands)] * len(equation.outvars)
         return super().apply(equation, operands)
 
@@ -216,41 +229,59 @@ class _LastingReader(_Reader):
     def foreign(self, primitive: Any) -> str:
         return primitive.name
 
+    def callback(self, function: Any) -> str:
+        return of_python(getattr(function, "callback_func", function))
+
     def object(self, thing: Any) -> str:
         if is_traced(thing):
             self.objects.append(None)
             return f"traced {len(self.objects)}"
-        if hasattr(thing, "callback_func") or callable(thing):
-            return of_python(getattr(thing, "callback_func", thing))
+        if callable(thing):
+            return of_python(thing)
         return type(thing).__name__ if isinstance(thing, jax.Ref) else _ADDRESS.sub("", repr(thing))
 
 
 class _Same:
-    """Equal where JAX's own caches take two parameters for equal, and for two closures of the same code and cells."""
+    """Equal only to itself. It is held, so that nothing else takes its place in memory."""
 
     def __init__(self, thing: Any) -> None:
         self.thing = thing
-        function: Any = getattr(thing, "callback_func", None)
-        if hasattr(function, "__closure__") and not hasattr(function, "__self__"):
-            defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-            named = (function.__code__, function.__globals__, *(function.__closure__ or ()), *defaults)
-            self.key: Any = tuple(map(id, named)), thing.in_tree
-        else:
-            self.key = thing if _is_hashable(thing) and not isinstance(thing, jax.Ref) else id(thing)
+        self.key: Any = id(thing)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and type(self.thing) is type(other.thing) and self.key == other.key
+        return isinstance(other, _Same) and self.key == other.key
 
     def __hash__(self) -> int:
         return hash(self.key)
 
+    @classmethod
+    def unless_hashable(cls, thing: Any) -> Hashable:
+        """As in JAX's own caches, a parameter is known by its own equality if it has one."""
+        try:
+            hash(thing)
+        except TypeError:
+            return cls(thing)
+        return cls(thing) if isinstance(thing, jax.Ref) else thing
 
-def _is_hashable(thing: Any) -> bool:
-    try:
-        hash(thing)
-    except TypeError:
-        return False
-    return True
+
+class _Callback(_Same):
+    """Equal to one with the same code and variables. It reads them when it runs, so it is never stale."""
+
+    def __init__(self, function: Any) -> None:
+        self.thing, self.key = function, self._key(function)
+
+    def _key(self, thing: Any) -> Any:
+        if hasattr(thing, "callback_func"):
+            return self._key(thing.callback_func), thing.in_tree
+        if isinstance(thing, dict):
+            return tuple((name, self._key(value)) for name, value in thing.items())
+        if not isinstance(thing, types.FunctionType):
+            return type(thing), _Same.unless_hashable(thing)
+        cells = thing.__closure__ or ()
+        if str(thing.__module__).startswith("jax._src."):  # a wrapper, which is new in each trace
+            return thing.__code__, *(self._key(cell.cell_contents) for cell in cells)
+        defaults = (*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values())
+        return tuple(map(id, (thing.__code__, thing.__globals__, *cells, *defaults)))
 
 
 def is_array(value: Any) -> bool:

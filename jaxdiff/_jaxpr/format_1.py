@@ -51,7 +51,7 @@ def _of_parameter(value: Any) -> Any:
         return [_of_parameter(item) for item in value]
     if isinstance(value, str | int | float | enum.Enum | np.dtype | np.generic):
         return str(value)
-    return of_python(value.callback_func) if hasattr(value, "callback_func") else None
+    return of_python(value.callback_func, nested=False) if hasattr(value, "callback_func") else None
 
 
 def has_users_derivative(traced: Any) -> bool:

@@ -75,10 +75,12 @@ class Frozen:
 
 def freeze(function: Callable, *inputs: Any, data: PyTree = ()) -> Frozen:
     """`lambda *inputs: function(*inputs, *data)`, for inputs of these shapes. The numbers in `data` are traced."""
-    inputs, sealed = shapes_of(inputs), Sealed(data)
-    traced, outputs = trace(lambda inputs, sealed: function(*inputs, *sealed.content), inputs, sealed)
+    # Only the numbers are passed, since JAX's caches would hold on to a tree's structure, and so to its functions.
+    inputs, (given, frame) = shapes_of(inputs), jax.tree.flatten(Sealed(data))
+    traced, outputs = trace(
+        lambda inputs, given: function(*inputs, *jax.tree.unflatten(frame, given).content), inputs, given
+    )
     found, body = fingerprint(traced), interpreter.body_of(traced)
-    given = jax.tree.leaves(sealed)
     is_used = interpreter.used_inputs(body)[len(body.invars) - len(given) :]
 
     scalars: dict[str, list] = {}

@@ -5,6 +5,7 @@ The function is run twice, the second time with such reads spoiled. So a read th
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ from jaxdiff._jaxpr.primitives import CALLS, HARMLESS, name_of
 from jaxdiff._jaxpr.tracing import at_top_level, bounded_jit
 from jaxdiff._trees import is_traced
 
+_ROUND_OFF = 256  # units in the last place
 _SIZES = (1.0, -1.0, 1e3)  # of the trial inputs; the function may be NaN or flat at some
 
 
@@ -31,10 +33,14 @@ def check_indices(name: str, function: Frozen) -> None:
         return
     known = dataclasses.replace(function, arrays=[_Unknown.like(x) if is_traced(x) else x for x in function.arrays])
     with at_top_level():
-        if not np.asarray(_matters(known)):
+        # An unknown array may be the mask, so the read must matter even where that is all zeros.
+        may_mask = any(isinstance(x, _Unknown) and math.prod(x.shape) > 1 for x in known.arrays)
+        if not np.asarray(_matters(known, np.float32(1))) or (
+            may_mask and not np.asarray(_matters(known, np.float32(0)))
+        ):
             return
         reads: list[str] = []
-        jax.block_until_ready(jax.jit(functools.partial(_trial, 1.0, 0, report=reads.append))(known))
+        jax.block_until_ready(jax.jit(functools.partial(_trial, 1.0, 0, 1.0, report=reads.append))(known))
         jax.effects_barrier()
     raise ValueError(
         f"{name} reads {reads[0] if reads else 'past the end of an array'}. Check that x has as many coordinates as it "
@@ -59,7 +65,7 @@ class _Unknown:
         if is_key(self):
             key = jax.random.key(size.astype(np.int32), dtype=self.dtype)
             return jnp.broadcast_to(key, self.shape)
-        uneven = 1 + jnp.sin(1 + jnp.arange(np.prod(self.shape, dtype=int), dtype=np.float32) ** 1.5) / 2
+        uneven = 1 + jnp.sin(1 + jnp.arange(math.prod(self.shape), dtype=np.float32) ** 1.5) / 2
         return (size * uneven).reshape(self.shape).astype(self.dtype)
 
 
@@ -86,13 +92,18 @@ def _is_read(equation: Any) -> bool:
 
 
 @bounded_jit
-def _matters(function: Frozen) -> jax.Array:
+def _matters(function: Frozen, unknown: jax.Array) -> jax.Array:
     sizes, spoils = np.repeat(_SIZES, 2).astype(np.float32), np.tile([0, 1], len(_SIZES))
-    results = lax.map(lambda trial: _trial(trial[0], trial[1], function), (sizes, spoils))
-    return jnp.array([~jnp.array_equal(rows[0::2], rows[1::2], equal_nan=True) for rows in results]).any()
+    results = lax.map(lambda trial: _trial(trial[0], trial[1], unknown, function), (sizes, spoils))
+    return jnp.array([_differ(rows[0::2], rows[1::2]) for rows in results]).any()
 
 
-def _trial(size: Any, spoil: Any, function: Frozen, report: Callable | None = None) -> list:
+def _differ(plain: jax.Array, spoiled: jax.Array) -> jax.Array:
+    round_off = _ROUND_OFF * jnp.finfo(plain.dtype).eps if jnp.issubdtype(plain.dtype, jnp.inexact) else 0
+    return ~jnp.isclose(spoiled, plain, rtol=round_off, atol=0, equal_nan=True).all()
+
+
+def _trial(size: Any, spoil: Any, unknown: Any, function: Frozen, report: Callable | None = None) -> list:
     """The function's results. All that is unknown is mapped, so that `vmap` tells which indices depend on it."""
 
     def run(size: jax.Array) -> list:
@@ -112,7 +123,7 @@ def _trial(size: Any, spoil: Any, function: Frozen, report: Callable | None = No
 
         likes = jax.tree.leaves(function.program.inputs)
         inputs = tuple(_Unknown.like(like).made_up(size * (1 + 1 / (2 + i))) for i, like in enumerate(likes))
-        arrays = [array.made_up(size) if isinstance(array, _Unknown) else array for array in function.arrays]
+        arrays = [array.made_up(size * unknown) if isinstance(array, _Unknown) else array for array in function.arrays]
         results = dataclasses.replace(function, arrays=arrays).interpret(inputs, apply)
         return [result for result in results if not is_key(result)]
 

@@ -79,9 +79,10 @@ def fixed_draws(traced: Any, keyed: Sequence[bool]) -> list[tuple]:
     return draws
 
 
-def instructions(traced: Any) -> int:
+def instructions(traced: jax.stages.Traced) -> int:
     """The rough count of instructions that XLA will be left with."""
-    needed, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True] * len(traced.jaxpr.outvars))
+    jaxpr = traced.jaxpr.jaxpr
+    needed, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
     return sum(_INSTRUCTIONS.get(name_of(equation), 1) for equation in equations(needed))
 
 

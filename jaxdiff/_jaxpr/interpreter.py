@@ -119,7 +119,7 @@ def source_of(traced: Any) -> core.DebugInfo:
 
 
 def can_enter(equation: Any) -> bool:
-    """Whether it is a loop, a branch or a user's jitted function that `enter` can build again."""
+    """Whether `enter` can build it again: a loop, a branch, or a user's function under `jit` or `checkpoint`."""
     name, params = name_of(equation), equation.params
     if equation.effects:
         return False
@@ -129,6 +129,8 @@ def can_enter(equation: Any) -> bool:
         return is_free and not params["compiler_options_kvs"] and not is_jaxs_own(params["jaxpr"])
     if name == "scan":
         return has_only(equation, _LOOP_PARAMETERS)
+    if name == "remat2":
+        return not params["differentiated"]
     return name == "while" or (name == "cond" and has_only(equation, frozenset({"branches"})))
 
 
@@ -137,6 +139,9 @@ def enter(equation: Any, operands: Sequence, inside: Callable[..., list]) -> lis
     name, params = name_of(equation), equation.params
     if name == "jit":
         return inside(params["jaxpr"], *operands)
+    if name == "remat2":
+        options = {"prevent_cse": bool(params["prevent_cse"]), "policy": params["policy"]}
+        return jax.checkpoint(functools.partial(inside, params["jaxpr"]), **options)(*operands)
     if name == "cond":
         return lax.switch(operands[0], [functools.partial(inside, each) for each in params["branches"]], *operands[1:])
     if name == "while":

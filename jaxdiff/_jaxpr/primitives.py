@@ -42,7 +42,8 @@ HARMLESS = frozenset((*CALLS, *MOVES, *INDEXING, *ELEMENTWISE)) | _names("""
     random_clone random_fold_in random_seed random_split random_unwrap random_wrap reduce_and reduce_max reduce_min
     reduce_or reduce_prod reduce_sum reduce_window_max reduce_window_min reduce_window_sum reduce_xor rev scan
     scatter-sub select_and_gather_add select_and_scatter_add sort split stack stage tile top_k triangular_solve
-    tridiagonal_solve unstack zeta CustomJVPTraced CustomVJPTraced Frexp Ldexp Nonzero RematTraced SearchSorted
+    tridiagonal_solve unstack zeta closed_call empty2 eval_jaxpr pvary reshard sharding_constraint zeros_like
+    CustomJVPTraced CustomVJPTraced Frexp Ldexp Nonzero RematTraced SearchSorted
 """)
 """They end on any input, NaN too, and do nothing but compute their results."""
 

@@ -11,6 +11,8 @@ import numpy as np
 from jax._src import dtypes
 from jax.extend.core import get_opaque_trace_state
 
+from jaxdiff._trees import flatten_exactly
+
 _MOST_PROGRAMS = 64  # for each of our jitted functions; one of `simulate`'s takes about 7 MB
 _converting = threading.RLock()
 
@@ -57,25 +59,28 @@ def converting_afresh() -> Iterator[None]:
 
 
 class bounded_jit:
-    """`jax.jit`, which starts afresh when it holds too many programs."""
+    """`jax.jit`, which keeps only the programs that were used last."""
 
-    def __init__(self, function: Callable, **options: Any) -> None:
-        self._function, self._options = function, options
-        self._renew()
+    def __init__(self, function: Callable, static_argnums: int | tuple[int, ...] = (), **options: Any) -> None:
+        self._static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
 
-    def _renew(self) -> None:
-        @functools.wraps(self._function)
-        def counted(*args: Any) -> Any:
-            self._programs += 1
-            return self._function(*args)
+        @functools.lru_cache(maxsize=_MOST_PROGRAMS)
+        def jitted(key: tuple) -> Any:
+            own = functools.wraps(function)(lambda *args: function(*args))  # JAX's caches die with it
+            return jax.jit(own, static_argnums=self._static, **options)
 
-        self._programs, self._jitted = 0, jax.jit(counted, **self._options)
+        self._jitted = jitted
 
-    @property
-    def jitted(self) -> Any:
-        if self._programs >= _MOST_PROGRAMS:
-            self._renew()
-        return self._jitted
+    def _for(self, args: tuple) -> Any:
+        leaves, structure = flatten_exactly([arg for i, arg in enumerate(args) if i not in self._static])
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        return self._jitted((structure, shapes, *(args[i] for i in self._static)))
 
     def __call__(self, *args: Any) -> Any:
-        return self.jitted(*args)
+        return self._for(args)(*args)
+
+    def lower(self, *args: Any) -> Any:
+        return self._for(args).lower(*args)
+
+    def eval_shape(self, *args: Any) -> Any:
+        return self._for(args).eval_shape(*args)

@@ -14,6 +14,7 @@ from jaxdiff.cli import values
 
 
 def add_arguments(parser: argparse.ArgumentParser, arrays: str) -> None:
+    parser.set_defaults(working_folder=Path.cwd())
     parser.add_argument("--out", type=_array_file, metavar="FILE.npz", help=f"save {arrays}")
     parser.add_argument("--plot", type=_picture_file, metavar="FILE.png", help="save a picture; also .pdf, .svg, .jpg")
     parser.add_argument("--overwrite", action="store_true", help="let --out and --plot replace existing files")
@@ -32,7 +33,7 @@ def _picture_file(text: str) -> Path:
 
 
 def check_writable(*paths: Path | None, overwrite: bool) -> None:
-    for path in filter(None, paths):
+    for path in (_as_typed(path, Path.cwd()) for path in paths if path):
         if not path.parent.is_dir():
             raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
         existed = path.exists()
@@ -49,7 +50,12 @@ def save(options: argparse.Namespace, arrays: dict[str, Any], picture: Callable[
         _write_whole(options.out, lambda path: np.savez(path, **arrays))
     if options.plot:
         _write_whole(options.plot, lambda path: picture().savefig(path, dpi=130))
-    return {"out": options.out and str(options.out), "plot": options.plot and str(options.plot)}
+    paths = {"out": options.out, "plot": options.plot}
+    return {name: path and str(_as_typed(path, options.working_folder)) for name, path in paths.items()}
+
+
+def _as_typed(path: Path, folder: Path) -> Path:
+    return path.relative_to(folder) if path.is_relative_to(folder) else path
 
 
 def _write_whole(path: Path, write: Callable[[Path], Any]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxdiff._jaxpr.inspection import calls_out
 from jaxdiff._jaxpr.tracing import bounded_jit
 from jaxdiff._trees import PyTree, Sealed
-from jaxdiff.ensemble.job import Job
+from jaxdiff.ensemble.job import Job, Origin, start_particle
 from jaxdiff.ensemble.layout import Layout
 from jaxdiff.ensemble.run import Ensemble, Run
 from jaxdiff.steppers.euler import Diffusion
@@ -20,6 +20,7 @@ _SAMPLE, _SAMPLE_BYTES = 32, 2**20
 _ITERATIONS = 6  # of the power method
 _FAR = 1e-3  # of a coordinate's size: a particle held this far from where it belongs is wrong, not just rounded
 _MANY_ROUNDINGS = 16
+_NOTABLE = 0.1  # share of the way that a particle has gone, or of `_FAR`
 
 
 class Probe(NamedTuple):
@@ -31,7 +32,7 @@ class Probe(NamedTuple):
     temperature: Any
 
 
-def inspect(run: Run, job: Job, point: PyTree, layout: Layout, steps: int) -> np.ndarray:
+def inspect(run: Run, job: Job, origin: Origin, point: PyTree, layout: Layout, steps: int) -> np.ndarray:
     """Raise if the run is wrong. Otherwise give the `stiffness` of some particles, where that can be had."""
     stepper: Any = job.stepper
     if not (steps and isinstance(job.stepper, Diffusion)) or calls_out(stepper.potential.program.body):
@@ -40,7 +41,7 @@ def inspect(run: Run, job: Job, point: PyTree, layout: Layout, steps: int) -> np
     try:
         with np.errstate(all="ignore"):
             sample.check_gradient()
-            sample.check_precision(steps)
+            sample.check_precision(steps, origin)
             return sample.stiffness()
     except ValueError as error:
         vars(error)["run"] = run
@@ -55,8 +56,7 @@ class Sample:
         flags = np.asarray(_own_rows(state.diverged))
         size = max(min(_SAMPLE, len(flags), _SAMPLE_BYTES // layout.widest), 1)
         rows = np.append(np.linspace(0, len(flags) - 1, size).astype(int), flags.argmax())
-        leaves = (np.asarray(_own_rows(leaf)[rows]).reshape(len(rows), -1) for leaf in jax.tree.leaves(state.position))
-        self.x, self.diverged = np.concatenate(list(leaves), axis=1), flags[rows]
+        self.x, self.diverged, self.rows, self.job = _flat_rows(state.position, rows), flags[rows], rows, job
         self.stepper: Any = job.stepper
         self._arguments = Sealed(Job(job.stepper, (), None, job.began)), _Shapes(point), np.int32(int(state.count) - 1)
         self.here = self.probe(np.zeros_like(self.x))
@@ -79,9 +79,9 @@ class Sample:
                 "jnp.where(ok, f(jnp.where(ok, x, 1.0)), 0.0)."
             )
 
-    def check_precision(self, steps: int) -> None:
+    def check_precision(self, steps: int, origin: Origin) -> None:
         is_tested = self.stepper.kernel_type is Metropolis and not callable(self.stepper.temperature)
-        if self._is_stalled(steps):
+        if self._is_stalled(steps, origin):
             fault = "steps are lost in the rounding of x, so particles stand still"
             fault += ". Use a larger step_size, or measure x from a nearer origin"
         elif is_tested and self._is_test_blind():
@@ -92,16 +92,26 @@ class Sample:
         cure = "; or work in double precision, inside jax.enable_x64(True)" if self.x.dtype == np.float32 else ""
         raise ValueError(f"in {self.x.dtype} precision, {fault}{cure}.")
 
-    def _is_stalled(self, steps: int) -> bool:
+    def _is_stalled(self, steps: int, origin: Origin) -> bool:
         drift, spread, rounding = self.here.drift, self.here.spread, np.spacing(abs(self.x))
-        is_lost = (abs(drift) + spread < rounding / 2) & ~self.diverged[:, None]
-        is_lost &= steps * abs(drift) + steps**0.5 * spread > _MANY_ROUNDINGS * rounding
-        if self.stepper.factor is not None or not is_lost.any():
+        lost = np.where(abs(drift) + spread < rounding / 2, steps * abs(drift) + steps**0.5 * spread, 0)
+        is_lost = (lost > _MANY_ROUNDINGS * rounding) & ~self.diverged[:, None]
+        if self.stepper.factor is not None or np.mean(is_lost.any(axis=1)) <= 0.5:
             return False
-        # A particle at the bottom of its well stands still too. It is stalled if it has the energy to go far.
+        # Every descent ends by standing still, at the bottom of a well or on a plateau. So a particle has stalled only
+        # if it has the energy to go far, and if what it has lost is a notable part of its way.
         move = np.where(is_lost, np.copysign(_FAR * self.x, drift), 0).astype(float)
         surplus = np.sum((drift + self.probe(move).drift) * move, axis=1) + spread[:, 0].astype(float) ** 2
-        return bool(np.mean(is_lost.any(axis=1) & (surplus > 0)) > 0.5)
+        way = abs(self.x - self._starts(origin)).max(axis=1)
+        way = np.maximum(way, _FAR * abs(self.x).max(axis=1)) if origin.kind == "run" else way
+        return bool(np.mean((surplus > 0) & ((lost * is_lost).max(axis=1) > _NOTABLE * way)) > 0.5)
+
+    def _starts(self, origin: Origin) -> np.ndarray:
+        if origin.has_rows:
+            source = origin.source[0].position if origin.kind == "run" else origin.source
+            return _flat_rows(jax.tree.map(jnp.asarray, source), self.rows)
+        starts = jax.vmap(lambda row: start_particle(self.job, origin, row).state.position)(self.rows)
+        return _flat_rows(starts, np.arange(len(self.rows)))
 
     def _is_test_blind(self) -> bool:
         drift, spread, value, temperature = (part.astype(float) for part in self.here)
@@ -123,6 +133,10 @@ class Sample:
             direction = (self.here.drift - self.probe(np.nan_to_num(length) * unit).drift) / length
         stiffness = np.sum(direction * unit, axis=1)
         return stiffness[usable & np.isfinite(stiffness)]
+
+
+def _flat_rows(positions: PyTree, rows: np.ndarray) -> np.ndarray:
+    return np.hstack([np.asarray(_own_rows(leaf)[rows]).reshape(len(rows), -1) for leaf in jax.tree.leaves(positions)])
 
 
 def _own_rows(array: Any) -> Any:

@@ -53,9 +53,7 @@ class Threads:
     def compile(self, clock: Clock, width: int) -> None:
         """Traced here, since JAX's settings belong to the calling thread, and compiled side by side."""
         if self.pool:
-            joining = self.pool.submit(
-                _call.jitted.lower(Slabs.join, self.plan, self.job, self.slabs, clock.count).compile
-            )
+            joining = self.pool.submit(_call.lower(Slabs.join, self.plan, self.job, self.slabs, clock.count).compile)
             example = (self.job, self.slabs[0], self.firsts[0], clock, np.zeros(width, np.int32), np.int32(0))
             self._advance = _jitted(_advance_slab, self.plan.layout).lower(self.plan, *example).compile()
             self._join = joining.result()
@@ -145,7 +143,7 @@ def _advance_mesh(plan: Plan, job: Sealed, slab: Any, *shared: Any) -> Progress:
 
 
 def _jitted(advance: Callable, layout: Layout) -> Any:
-    return _jit_with_options(advance, tuple(layout.compiler_options.items())).jitted
+    return _jit_with_options(advance, tuple(layout.compiler_options.items()))
 
 
 @functools.cache

@@ -85,7 +85,7 @@ class FusedSteps:
         traced = step.trace(self.parts, jax.ShapeDtypeStruct((self.layout.lanes,), jnp.uint32), shared, zero, zero)
         # A long kernel takes seconds to compile, which only a large ensemble's usual path repays.
         sparing = is_fallback or self.layout.lanes < _LARGE_BLOCK
-        affordable = (_MOST_INSTRUCTIONS // 2 if sparing else _MOST_INSTRUCTIONS) // instructions(traced.jaxpr)
+        affordable = (_MOST_INSTRUCTIONS // 2 if sparing else _MOST_INSTRUCTIONS) // instructions(traced)
         # Whole arrays do not fuse from step to step, but two steps share their hashes.
         most = min(_MOST_STEPS if self.layout.in_registers else 2, affordable, self.layout.leg)
         return 2 ** (max(most, 1).bit_length() - 1)

@@ -68,7 +68,7 @@ def warn(health: Health, stepper: Any, particles: int, count: int, stiffness: np
 
     def advice(factor: float) -> str:
         if stiffness.size:
-            factor = min(factor, _ACCURATE / max(np.quantile(stiffness, 0.75), _FAR_OFF))
+            factor = min(factor, _ACCURATE / max(np.quantile(stiffness, 0.9), _FAR_OFF))
         step_size = _laws.evaluate("step_size", getattr(stepper, "step_size", 1.0), count - 1)
         return f"Try step_size={float(step_size) * factor:.2g}."
 

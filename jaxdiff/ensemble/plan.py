@@ -57,11 +57,11 @@ class Plan:
 
 def lay_out(job: Job, origin: Origin, spacing: Spacing, threads: int, on_cpu: bool, split: Split | None) -> Layout:
     """Only the shapes matter. It is jitted so that JAX remembers the answer by them, as it does the plan."""
-    return _lay_out.jitted.eval_shape(*_sealed(job, origin, split), spacing, threads, on_cpu, split)
+    return _lay_out.eval_shape(*_sealed(job, origin, split), spacing, threads, on_cpu, split)
 
 
 def make_plan(job: Job, origin: Origin, layout: Layout, split: Split | None) -> Plan:
-    return _make_plan.jitted.eval_shape(*_sealed(job, origin, split), layout, split)
+    return _make_plan.eval_shape(*_sealed(job, origin, split), layout, split)
 
 
 def _sealed(job: Job, origin: Origin, split: Split | None) -> tuple:

@@ -139,7 +139,7 @@ def simulate(
         _acceptance=report.acceptance,
     )
     if direct:
-        stiffness = accuracy.inspect(run, job, point, layout, steps)
+        stiffness = accuracy.inspect(run, job, start, point, layout, steps)
         health.warn(report, job.stepper, origin.particles, int(clock.count), stiffness)
     return run
 

@@ -86,7 +86,7 @@ class Guarded(Euler):
         lost |= (refused & (held.memory.cut_to < HOPELESS)) | (proposed.reading.value == -jnp.inf)
         end = move_or_stop(walker, select(refused, held, proposed), ~lost)
         # Whether and how far a step is cut depends on the parameters, in jumps that a derivative cannot see.
-        return end._replace(x=without_derivative_if(refused, end.x))
+        return end._replace(x=without_derivative_if(refused, end.x, target))
 
     def hasten(
         self, walker: Walker, noise: dict[str, jax.Array], coefficients: Coefficients, count: jax.Array
