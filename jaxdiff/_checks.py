@@ -79,6 +79,13 @@ def call_traced(name: str, user_function: Callable, *args: Any) -> Any:
             "Python. Write it with jax.numpy and jnp.where, and close over any argument that fixes a size; or, to "
             "minimise it as it is, call jd.minimize(jd.blackbox(fun), ...)."
         ) from error
+    except NotImplementedError as error:
+        if "shard_map" not in str(error):
+            raise
+        raise TypeError(
+            f"{name} closes over a JAX array on a mesh with explicit axes, which JAX cannot share among the devices. "
+            "Pass the array in args=, or close over np.asarray of it."
+        ) from error
 
 
 def scalar_result(name: str, value: Any) -> jax.Array:

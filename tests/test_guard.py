@@ -123,9 +123,11 @@ def test_a_lost_particle_is_stopped_counted_and_spoils_no_other():
     [
         jd.langevin(lambda x: -(x**4), 0.1, 0.1),
         jd.langevin(lambda x: jnp.nan * x, 0.1, 1),
+        jd.langevin(lambda x, offset: x * x + offset, 0.1, 1, args=(np.inf,)),
+        jd.langevin(lambda x, offset: jnp.exp(x) + offset, 0.1, 1, args=(np.nan,)),
         jd.langevin(bowl, 0.1, lambda count: 1 - count / 10),
     ],
-    ids=["unbounded", "NaN everywhere", "negative temperature"],
+    ids=["unbounded", "NaN everywhere", "infinite data", "NaN data", "negative temperature"],
 )
 def test_hopeless_runs_say_so(stepper):
     with pytest.warns(jd.SimulationWarning, match="16 of 16 particles diverged"):

@@ -200,7 +200,13 @@ def test_mapped_steps_are_single_steps_and_have_their_derivatives():
     mapped = jax.vmap(moved, (None, 0, 0))
     one_by_one = jax.jit(lambda depth: jax.lax.map(lambda one: moved(depth, *one), (keys, x)))
     assert_same(mapped(1.0, keys, x), one_by_one(1.0), 1e-4)
-    assert_same(jax.jit(jax.jacrev(mapped))(1.0, keys, x), jax.jacfwd(one_by_one)(1.0), 1e-4)
+    slopes = jax.jacfwd(one_by_one)(1.0)
+    followed = np.isfinite(slopes).all(axis=1)  # the guard refuses the moves from far out
+    assert 0 < followed.sum() < 20
+    assert_same(
+        jax.jit(jax.jacrev(mapped))(1.0, keys, np.where(followed[:, None], x, 0))[followed], slopes[followed], 1e-4
+    )
+    assert np.isnan(jax.grad(lambda depth: mapped(depth, keys, x).sum())(1.0))
 
 
 def test_the_count_saturates():

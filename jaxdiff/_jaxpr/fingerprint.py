@@ -72,9 +72,9 @@ def lasting_digest(traced: Any) -> str:
 
 def signature(traced: Any, *inputs: jax.Array) -> jax.Array:
     """A 32-bit hash, made at run time, of a function, the traced values that it closes over, and some inputs."""
-    word = jnp.uint32(int(lasting_digest(traced)[:8], 16))
+    word: Any = np.array(int(lasting_digest(traced)[:8], 16), np.uint32)
     for value in (*filter(is_traced, traced.consts), *inputs):
-        word = word * np.uint32(0x9E3779B9) + hash_sum(jax.lax.stop_gradient(value)[None])
+        word = jnp.multiply(word, np.uint32(0x9E3779B9)) + hash_sum(jax.lax.stop_gradient(value)[None])
     return word
 
 
@@ -211,7 +211,7 @@ class _LastingReader(_Reader):
         if name in ("jit", "remat2"):
             return interpreter.interpret(equation.params[CALLS[name]], operands, self.apply, self.constant)
         types = {_type_of(atom) for atom in (*equation.invars, *equation.outvars)}
-        if name in ("convert_element_type", "device_put", "stage") and len(types) == 1:
+        if name in ("convert_element_type", "device_put", "reshard", "stage") and len(types) == 1:
             return operands
         if name in ("debug_callback", "debug_print") or is_runtime_check(equation):
             return [digest(name, operands)] * len(equation.outvars)

@@ -16,6 +16,7 @@ from jax import lax
 from jaxdiff._digests import is_key
 from jaxdiff._jaxpr import interpreter
 from jaxdiff._jaxpr.fingerprint import Fingerprint, Number, fingerprint, inner_fingerprint, is_array, of_number
+from jaxdiff._jaxpr.inspection import are_ordinary, is_shaped
 from jaxdiff._jaxpr.interpreter import Body
 from jaxdiff._jaxpr.primitives import MOVES, PURE, name_of
 from jaxdiff._jaxpr.tracing import trace
@@ -36,6 +37,9 @@ class Program:
     """With `inputs`, as shapes."""
     indexes: bool = dataclasses.field(compare=False)
     """Whether it indexes any array."""
+    original: Callable | None = dataclasses.field(compare=False)
+    """On a mesh a jaxpr fits only the place where it was traced. There the function itself is called, on the inputs and
+    the numbers of its data, and all its constants are part of the key."""
 
     def marks(self, *inputs: int) -> list[bool]:
         """A flag for each input of the body, set for these."""
@@ -52,6 +56,8 @@ class Frozen:
     program: Program = static()
 
     def __call__(self, *inputs: Any) -> Any:
+        if original := self.program.original:
+            return original(inputs, list(map(self._number, self.program.sources[self.program.constants :])))
         return jax.tree.unflatten(jax.tree.structure(self.program.outputs), self.interpret(inputs, _apply))
 
     def interpret(self, inputs: tuple, apply: Callable) -> list:
@@ -76,12 +82,16 @@ class Frozen:
 def freeze(function: Callable, *inputs: Any, data: PyTree = ()) -> Frozen:
     """`lambda *inputs: function(*inputs, *data)`, for inputs of these shapes. The numbers in `data` are traced."""
     # Only the numbers are passed, since JAX's caches would hold on to a tree's structure, and so to its functions.
-    inputs, (given, frame) = shapes_of(inputs), jax.tree.flatten(Sealed(data))
-    traced, outputs = trace(
-        lambda inputs, given: function(*inputs, *jax.tree.unflatten(frame, given).content), inputs, given
-    )
+    given, frame = jax.tree.flatten(Sealed(data))
+
+    def call(inputs: tuple, given: list) -> Any:
+        return function(*inputs, *jax.tree.unflatten(frame, given).content)
+
+    traced, outputs = trace(call, inputs, given)
     found, body = fingerprint(traced), interpreter.body_of(traced)
-    is_used = interpreter.used_inputs(body)[len(body.invars) - len(given) :]
+    is_portable = are_ordinary([var.aval for var in (*body.constvars, *body.invars) if is_shaped(var.aval)])
+    is_used = interpreter.used_inputs(body)[len(body.invars) - len(given) :] if is_portable else [True] * len(given)
+    inputs, outputs = shapes_of((inputs, outputs))
 
     scalars: dict[str, list] = {}
     arrays: list = []
@@ -93,7 +103,7 @@ def freeze(function: Callable, *inputs: Any, data: PyTree = ()) -> Frozen:
 
     def place(index: int, number: Number) -> tuple:
         value, aval = number
-        if _is_structure(index, number, found):
+        if not is_portable or _is_structure(index, number, found):
             return "fixed", value if isinstance(value, jax.Array) or not np.ndim(value) else value.copy()
         if isinstance(value, jax.Array) or np.ndim(value):
             return as_array(value)
@@ -111,14 +121,16 @@ def freeze(function: Callable, *inputs: Any, data: PyTree = ()) -> Frozen:
     structures = flatten_exactly(inputs)[1], flatten_exactly(outputs)[1]
     bare = body._replace(consts=[None] * len(body.consts))  # so that no cache holds the user's data
     whole_key = (found.digest, found.objects, tuple(key), tuple(is_used), structures)
-    program = Program(whole_key, bare, sources, len(found.numbers), inputs, outputs, found.indexes)
+    program = Program(
+        whole_key, bare, sources, len(found.numbers), inputs, outputs, found.indexes, None if is_portable else call
+    )
     with np.errstate(over="ignore"):
         return Frozen({name: np.array(values, name) for name, values in scalars.items()}, arrays, program)
 
 
 def hoisted(function: Any) -> Any:
     """For use in a loop: all that a frozen function works out from its numbers alone is computed now, and once."""
-    if not isinstance(function, Frozen):
+    if not isinstance(function, Frozen) or function.program.original:
         return function
     body = interpreter.body_of(trace(function, *function.program.inputs)[0])
     if not all(name_of(equation) in PURE for equation in interpreter.equations(body)):
@@ -159,7 +171,7 @@ def _is_structure(index: int, number: Number, found: Fingerprint) -> bool:
 
 
 def _identity(number: Number) -> Hashable:
-    return of_number(number) if is_array(number.value) else id(number.value)
+    return of_number(number) if is_array(number.value) and not is_traced(number.value) else id(number.value)
 
 
 def _fitting(leaf: Any) -> Any:

@@ -19,6 +19,7 @@ from jax.extend import source_info_util
 from jaxdiff._digests import is_key
 from jaxdiff._jaxpr import interpreter
 from jaxdiff._jaxpr.frozen import Frozen, Program
+from jaxdiff._jaxpr.inspection import is_shaped
 from jaxdiff._jaxpr.primitives import CALLS, HARMLESS, name_of
 from jaxdiff._jaxpr.tracing import at_top_level, bounded_jit
 from jaxdiff._trees import is_traced
@@ -29,9 +30,11 @@ _SIZES = (1.0, -1.0, 1e3)  # of the trial inputs; the function may be NaN or fla
 
 def check_indices(name: str, function: Frozen) -> None:
     """Raise a ValueError for an index out of range, unless it depends on the inputs or is read with a `mode`."""
-    if not (function.program.indexes and _has_reads(function.program)):
+    if not function.program.indexes or jax.sharding.get_abstract_mesh().manual_axes or not _has_reads(function.program):
         return
     known = dataclasses.replace(function, arrays=[_Unknown.like(x) if is_traced(x) else x for x in function.arrays])
+    if any(where == "fixed" and is_traced(what) for where, what in function.program.sources):
+        return
     with at_top_level():
         # An unknown array may be the mask, so the read must matter even where that is all zeros.
         may_mask = any(isinstance(x, _Unknown) and math.prod(x.shape) > 1 for x in known.arrays)
@@ -76,7 +79,9 @@ def _has_reads(program: Program) -> bool:
         return any(_is_read(each) or any(map(search, interpreter.inner_jaxprs(each))) for each in own)
 
     avals = [var.aval for var in (*program.body.constvars, *program.body.invars)]
-    return all(isinstance(aval, jax.core.ShapedArray) for aval in avals) and search(program.body)
+    return all(is_shaped(aval) and all(type(size) is int for size in aval.shape) for aval in avals) and search(
+        program.body
+    )
 
 
 def _is_library_call(equation: Any) -> bool:

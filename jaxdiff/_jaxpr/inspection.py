@@ -34,8 +34,13 @@ def is_ordinary(traced: Any) -> bool:
     return is_pure(traced) and are_ordinary([*traced.consts, *traced.in_avals])
 
 
+def is_shaped(aval: Any) -> bool:
+    """Whether it is the type of an ordinary array, and not of a mutable one."""
+    return isinstance(aval, jax.core.ShapedArray)
+
+
 def are_ordinary(arrays: Sequence) -> bool:
-    types = [array if isinstance(array, jax.core.ShapedArray) else jax.typeof(array) for array in arrays]
+    types = [array if is_shaped(array) else jax.typeof(array) for array in arrays]
     meshes = [jax.sharding.get_abstract_mesh(), *(each.sharding.mesh for each in types)]
     sizes = [size for each in types for size in each.shape]
     return all(mesh.empty for mesh in meshes) and not any(map(jax.export.is_symbolic_dim, sizes))

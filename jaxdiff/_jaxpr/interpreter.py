@@ -9,10 +9,10 @@ import jax
 from jax import lax
 from jax.extend import core, source_info_util
 
-from jaxdiff._jaxpr.primitives import has_only, name_of, params_of
+from jaxdiff._jaxpr.primitives import has_only, name_of, names, params_of
 
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
-_LOOP_PARAMETERS = frozenset("jaxpr length reverse unroll ft_in ft_out linear num_carry num_consts".split())  # noqa: SIM905
+_LOOP_PARAMETERS = names("jaxpr length reverse unroll ft_in ft_out linear num_carry num_consts")
 
 
 class Body(NamedTuple):

@@ -20,7 +20,7 @@ from jax import lax
 from jaxdiff._jaxpr import interpreter, vector_math
 from jaxdiff._jaxpr.inspection import is_pure
 from jaxdiff._jaxpr.interpreter import bind, is_literal
-from jaxdiff._jaxpr.primitives import CALLS, MOVES, REDUCTIONS, has_only, name_of
+from jaxdiff._jaxpr.primitives import CALLS, MOVES, REDUCTIONS, has_only, name_of, names
 from jaxdiff._trees import PyTree
 from jaxdiff.noise import Keys
 
@@ -286,13 +286,11 @@ _ELEMENTWISE = """
     abs add add_any and atan2 clamp complex convert_element_type div eq exp ge gt integer_pow is_finite jaxdiff_philox
     le log lt max min mul ne neg not or rem select_n shift_left shift_right_logical sqrt stop_gradient sub xor
 """
-_PARAMETERS = frozenset(
-    """
+_PARAMETERS = names("""
     axes axis bit_width broadcast_dimensions dimension dimension_numbers dimensions fill_value indices_are_sorted mode
     new_dtype new_sizes num_streams permutation precision preferred_element_type shape sizes slice_sizes unique_indices
     update_consts update_jaxpr weak_type y
-    """.split()  # noqa: SIM905
-)
+""")
 _SPREADS = {"broadcast_in_dim", *_ELEMENTWISE.split()}
 
 # `jax.vmap` already leaves the axis in place for other unary functions, slices and padding.

@@ -8,16 +8,16 @@ from jax import lax
 from jax.extend import core
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # Primitives that only call an inner function, and the parameter that holds it.
 CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-OWN_DERIVATIVES = _names("custom_jvp_call custom_vjp_call CustomJVPTraced CustomVJPTraced CustomRoot")
-CALLBACKS = _names("pure_callback io_callback")
-MOVES = _names("broadcast_in_dim convert_element_type reshape slice squeeze transpose")
-INDEXING = _names("dynamic_slice dynamic_update_slice gather scatter scatter-add scatter-max scatter-min scatter-mul")
+OWN_DERIVATIVES = names("custom_jvp_call custom_vjp_call CustomJVPTraced CustomVJPTraced CustomRoot")
+CALLBACKS = names("pure_callback io_callback")
+MOVES = names("broadcast_in_dim convert_element_type reshape slice squeeze transpose")
+INDEXING = names("dynamic_slice dynamic_update_slice gather scatter scatter-add scatter-max scatter-min scatter-mul")
 REDUCTIONS = {
     "sum": lax.add,
     "prod": lax.mul,
@@ -26,7 +26,7 @@ REDUCTIONS = {
     "and": lax.bitwise_and,
     "or": lax.bitwise_or,
 }
-ELEMENTWISE = _names("""
+ELEMENTWISE = names("""
     abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e cbrt
     ceil clamp clz complex conj convert_element_type copy cos cosh cospi digamma div eq eq_to erf erf_inv erfc exp exp2
     exp2m1 expm1 floor fma fmuladd ge gt imag integer_pow is_finite jaxdiff_map le le_to lgamma log log1p log2 log2p1
@@ -35,7 +35,7 @@ ELEMENTWISE = _names("""
     sqrt square stop_gradient sub tan tanh tanpi xor
 """)
 
-HARMLESS = frozenset((*CALLS, *MOVES, *INDEXING, *ELEMENTWISE)) | _names("""
+HARMLESS = frozenset((*CALLS, *MOVES, *INDEXING, *ELEMENTWISE)) | names("""
     argmax argmin bitcast_convert_type cholesky concatenate cond conv_general_dilated cumlogsumexp cummax cummin cumprod
     cumsum custom_linear_solve device_put dot_general empty fft geqrf householder_product iota jaxdiff_philox lu
     lu_pivots_to_permutation name optimization_barrier pad platform_index polygamma polynomial qr random_bits
@@ -47,7 +47,7 @@ HARMLESS = frozenset((*CALLS, *MOVES, *INDEXING, *ELEMENTWISE)) | _names("""
 """)
 """They end on any input, NaN too, and do nothing but compute their results."""
 
-PURE = HARMLESS | _names("eig eigh igamma igamma_grad_a igammac random_gamma regularized_incomplete_beta svd while")
+PURE = HARMLESS | names("eig eigh igamma igamma_grad_a igammac random_gamma regularized_incomplete_beta svd while")
 """The rest iterate until they converge. Under `jax.vmap` each particle gets from all of these what it would alone."""
 
 

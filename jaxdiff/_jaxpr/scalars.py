@@ -21,7 +21,7 @@ from jaxdiff._digests import is_key
 from jaxdiff._jaxpr import interpreter
 from jaxdiff._jaxpr.inspection import is_pure
 from jaxdiff._jaxpr.interpreter import bind, listed
-from jaxdiff._jaxpr.primitives import CALLS, ELEMENTWISE, REDUCTIONS, has_only, name_of
+from jaxdiff._jaxpr.primitives import CALLS, ELEMENTWISE, REDUCTIONS, has_only, name_of, names
 from jaxdiff._trees import PyTree, is_traced
 
 
@@ -229,13 +229,11 @@ def _product(equation: Any, a: Any, b: Any) -> np.ndarray | None:
     return _array_of((functools.reduce(lax.add, map(lax.mul, *pair)) for pair in pairs), _shape(equation))
 
 
-_PARAMETERS = frozenset(
-    """
+_PARAMETERS = names("""
     axes axis broadcast_dimensions dimension dimension_numbers dimensions fill_value function indices_are_sorted
     limit_indices mode new_dtype new_sizes padding_config permutation precision preferred_element_type reps reverse
     rounding_method shape sizes slice_sizes start_indices strides unique_indices update_consts update_jaxpr weak_type y
-    """.split()  # noqa: SIM905
-)
+""")
 
 _RULES: dict[str, Callable] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),

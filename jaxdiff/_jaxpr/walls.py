@@ -7,18 +7,20 @@ import jax
 import jax.numpy as jnp
 
 from jaxdiff._jaxpr import interpreter, vector_math
-from jaxdiff._jaxpr.primitives import MOVES, has_only, name_of
+from jaxdiff._jaxpr.primitives import MOVES, has_only, name_of, names
 
 _LOGARITHMS = {"log": 0, "log1p": -1, "log2": 0}  # with the least argument
 _QUICKER = {"sin": vector_math.sin, "cos": vector_math.cos}
+_HIGHEST_DEGREE = 8  # of one power; a higher one is as good as a cliff
+# In each operand.
+_LINEAR = MOVES | names("""
+    add add_any concatenate copy cumsum dot_general dynamic_slice gather mul neg pad reduce_sum rev scatter-add split
+    stack sub tile unstack
+""")
 # Where one of these turns infinite or NaN, so does its slope. None chooses, so none can drop that slope on its way.
-_SMOOTH = MOVES | frozenset(
-    """
-    abs add add_any atan concatenate copy cos cosh cumsum div dot_general dynamic_slice erf exp expm1 gather integer_pow
-    logistic mul neg pad pow reduce_prod reduce_sum rev rsqrt scatter-add sin sinh split sqrt square stack sub tanh tile
-    unstack
-    """.split()  # noqa: SIM905
-)
+_SMOOTH = _LINEAR | names("""
+    abs atan cos cosh div erf exp expm1 integer_pow logistic pow reduce_prod rsqrt sin sinh sqrt square tanh
+""")
 
 
 def showing_walls(function: Callable, x: Any) -> Callable | None:
@@ -28,16 +30,33 @@ def showing_walls(function: Callable, x: Any) -> Callable | None:
     NaN elsewhere too, so this serves a first try that is taken again by the function itself if it meets one.
     """
     traced = jax.make_jaxpr(function)(x)
-    return (lambda x: interpreter.interpret(traced, [x], _apply)[0]) if _is_smooth(traced, [True]) else None
+    return (
+        (lambda x: interpreter.interpret(traced, [x], _apply)[0]) if _is_smooth(traced, [True], _shows_walls) else None
+    )
 
 
-def _is_smooth(traced: Any, marked: Sequence[bool]) -> bool:
+def is_polynomial(function: Callable, x: Any) -> bool:
+    """Whether it is only sums and products of x, and so has no wall and no cliff."""
+    return _is_smooth(jax.make_jaxpr(function)(x), [True], _is_sum_or_product)
+
+
+def _is_sum_or_product(equation: Any, flags: list[bool]) -> bool:
+    name = name_of(equation)
+    if name == "integer_pow":
+        return 0 <= equation.params["y"] <= _HIGHEST_DEGREE
+    return name in _LINEAR or (name == "div" and not flags[1])
+
+
+def _shows_walls(equation: Any, flags: list[bool]) -> bool:
+    return name_of(equation) in _SMOOTH or name_of(equation) in _LOGARITHMS
+
+
+def _is_smooth(traced: Any, marked: Sequence[bool], is_allowed: Callable) -> bool:
     def is_smooth(equation: Any, flags: list[bool]) -> bool:
-        name = name_of(equation)
-        if name == "jit":
-            return _is_smooth(equation.params["jaxpr"], flags)
+        if name_of(equation) == "jit":
+            return _is_smooth(equation.params["jaxpr"], flags, is_allowed)
         is_real = all(jnp.issubdtype(var.aval.dtype, jnp.floating) for var in equation.outvars)
-        return is_real and (name in _SMOOTH or name in _LOGARITHMS)
+        return is_real and is_allowed(equation, flags)
 
     return all(is_smooth(*pair) for pair in interpreter.dependent_equations(traced, marked))
 

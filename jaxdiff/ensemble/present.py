@@ -11,7 +11,7 @@ from jaxdiff import _checks, _laws, noise
 from jaxdiff._jaxpr.fingerprint import signature
 from jaxdiff._jaxpr.frozen import Frozen, freeze, shapes_of
 from jaxdiff._jaxpr.indices import check_indices
-from jaxdiff._jaxpr.tracing import bounded_jit
+from jaxdiff._jaxpr.tracing import trace
 from jaxdiff._laws import Law
 from jaxdiff._trees import PyTree, as_position, flatten_exactly, is_ours, pytree, select, static, without_functions
 from jaxdiff.ensemble.job import Job, Origin, initial_state
@@ -111,6 +111,8 @@ class FrozenWatcher(FrozenObservable, Watcher):
     """The time from which its notes are taken."""
     is_resumed: Any
     """Whether that was before this call."""
+    signature: Any
+    """Of what it looks for, if it follows the path."""
     follows_path: bool = static(default=False)
 
     def start(self, x: PyTree, time: jax.Array) -> PyTree:
@@ -134,7 +136,8 @@ def frozen_observable(observable: Observable, stepper: Stepper, point: PyTree, t
     check_indices("an observable", measure)
     reductions = _reductions(observable, values, time, layout)
     if isinstance(observable, Watcher):
-        return FrozenWatcher(measure, reductions, start, time, np.False_, observable.follows_path)
+        name = signature(trace(observable.watch, values, point, time)[0]) if observable.follows_path else None
+        return FrozenWatcher(measure, reductions, start, time, np.False_, name, observable.follows_path)
     return FrozenObservable(measure, reductions)
 
 
@@ -150,36 +153,32 @@ def _reductions(observable: Observable, values: PyTree, time: Any, layout: Layou
     return _Reductions(summarize, freeze(lambda rows, own: own.combine(rows), rows, data=(observable,)))
 
 
-def with_observables(job: Job, origin: Origin, observables: list, earlier: tuple) -> tuple[Job, Origin, list]:
-    """Those that follow the path go on from an earlier watch for the same thing. Also gives each one's signature."""
-    notes, signatures = [None] * len(observables), [None] * len(observables)
-    for i, observable in enumerate(observables):
-        if isinstance(observable, FrozenWatcher) and observable.follows_path:
-            note = observable.first_note.program.outputs
-            watch, found = _find_watch(observable, [each for each in earlier if _fits(_one_row(each.notes), note)])
-            observables[i] = dataclasses.replace(observable, since=watch.since, is_resumed=found)
-            notes[i], signatures[i] = watch.notes, watch.signature
-    job = dataclasses.replace(job, observables=tuple(observables))
-    return job, dataclasses.replace(origin, notes=tuple(notes)), signatures
+def with_observables(job: Job, origin: Origin, observables: list, earlier: tuple[Watch, ...]) -> tuple[Job, Origin]:
+    """Those that follow the path go on from an earlier watch for the same thing, if there is one."""
+    notes = [None] * len(observables)
+    for i, watcher in enumerate(observables):
+        if _follows_path(watcher):
+            shapes = jax.tree.map(jnp.shape, watcher.first_note.program.outputs)
+            if fitting := [watch for watch in earlier if jax.tree.map(jnp.shape, _one_row(watch.notes)) == shapes]:
+                is_resumed, since, notes[i] = _find_watch(watcher.signature, watcher.since, fitting)
+                observables[i] = dataclasses.replace(watcher, since=since, is_resumed=is_resumed)
+    return dataclasses.replace(job, observables=tuple(observables)), dataclasses.replace(origin, notes=tuple(notes))
 
 
-def watches_of(job: Job, signatures: list, notes: tuple) -> tuple[Watch, ...]:
-    observables: Any = job.observables
-    parts = zip(signatures, observables, notes, strict=True)
-    return tuple(Watch(signature, watcher.since, own) for signature, watcher, own in parts if signature is not None)
+def watches_of(job: Job, notes: tuple) -> tuple[Watch, ...]:
+    pairs: Any = zip(job.observables, notes, strict=True)
+    return tuple(Watch(watcher.signature, watcher.since, own) for watcher, own in pairs if _follows_path(watcher))
 
 
-def _fits(first: PyTree, second: PyTree) -> bool:
-    return jax.tree.map(jnp.shape, first) == jax.tree.map(jnp.shape, second)
+def _follows_path(observable: Observable) -> bool:
+    return isinstance(observable, Watcher) and observable.follows_path
 
 
-@bounded_jit
-def _find_watch(watcher: FrozenWatcher, earlier: list[Watch]) -> tuple[Watch, jax.Array]:
-    name = signature(jax.make_jaxpr(lambda *inputs: watcher.watch(*inputs))(*watcher.measurement.program.inputs))
-    if not earlier:
-        return Watch(name, watcher.since, None), jnp.array(False)
+@jax.jit
+def _find_watch(signature: jax.Array, now: jax.Array, earlier: list[Watch]) -> tuple[jax.Array, jax.Array, PyTree]:
+    """Whether one has the signature, the time from which to count, and the notes of that one."""
     found = earlier[0]
     for watch in earlier[1:]:
-        found = select(watch.signature == name, watch, found)
-    is_resumed = found.signature == name
-    return Watch(name, jnp.where(is_resumed, found.since, watcher.since), found.notes), is_resumed
+        found = select(watch.signature == signature, watch, found)
+    is_found = found.signature == signature
+    return is_found, jnp.where(is_found, found.since, now), found.notes

@@ -107,7 +107,7 @@ def simulate(
         job, start, point = present.frozen_start(written, origin)
         layout = lay_out(job, start, spacing, cpu_cores() if direct else 1, on_cpu, split)
         watching = [present.frozen_observable(o, stepper, point, began.time, layout) for o in observables]
-        job, start, signatures = present.with_observables(job, start, watching, earlier.watches if earlier else ())
+        job, start = present.with_observables(job, start, watching, earlier.watches if earlier else ())
         plan = make_plan(job, start, layout, split)
         plan.check_fits(len(records), device)
         if direct:
@@ -125,7 +125,7 @@ def simulate(
 
     counts = (np.asarray(began.count) if direct else began.count) + records.stops.astype(np.int32)
     counts, times, rows = jax.tree.map(lambda leaf: leaf[: len(records)], (counts, outcome.times, outcome.records))
-    watches = present.watches_of(job, signatures, notes)
+    watches = present.watches_of(job, notes)
     if not direct:
         rows, notes = _withhold_jumps(observables, (rows, notes), states.position)
     run = Run(

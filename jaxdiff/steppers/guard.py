@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdiff._jaxpr.derivatives import without_derivative_if
-from jaxdiff._jaxpr.walls import showing_walls
+from jaxdiff._jaxpr.walls import is_polynomial, showing_walls
 from jaxdiff._trees import select
 from jaxdiff.steppers.euler import Coefficients, Euler, Reading
 from jaxdiff.steppers.protocol import Walker, move_or_stop
@@ -59,7 +59,24 @@ class Guarded(Euler):
 
     def sense(self, x: jax.Array) -> Reading:
         reading = self.evaluate(x)
-        return spoiled_unless(jnp.isfinite(reading.value), reading)
+        return (
+            reading._replace(value=None)
+            if self._is_polynomial
+            else spoiled_unless(jnp.isfinite(reading.value), reading)
+        )
+
+    def read(self, walker: Walker) -> Walker:
+        walker = super().read(walker)
+        # A polynomial is finite everywhere or, with a bad number in its data, nowhere. So one look at it will do.
+        return (
+            walker._replace(diverged=walker.diverged | ~jnp.isfinite(self.value(walker.x)))
+            if self._is_polynomial
+            else walker
+        )
+
+    @functools.cached_property
+    def _is_polynomial(self) -> bool:
+        return is_polynomial(self.value, self.example)
 
     @functools.cached_property
     def _sense_gradient(self) -> Callable[[jax.Array], Reading]:
@@ -81,9 +98,11 @@ class Guarded(Euler):
             move = self.fold(target) - walker.x  # whereas across a periodic face it is the move before wrapping
         ends = (walker.reading, proposed.reading)
         refused, cut, lost, _ = judge(*lax.stop_gradient((x, self.unpinned(move), *ends, step)))
-        refused &= ~_lacks_only_gradient(*ends, step)
+        if proposed.reading.value is not None:
+            refused &= ~_lacks_only_gradient(*ends, step)
+            lost |= proposed.reading.value == -jnp.inf
         held = walker._replace(memory=GuardMemory(count, scale * cut))
-        lost |= (refused & (held.memory.cut_to < HOPELESS)) | (proposed.reading.value == -jnp.inf)
+        lost |= refused & (held.memory.cut_to < HOPELESS)
         end = move_or_stop(walker, select(refused, held, proposed), ~lost)
         # Whether and how far a step is cut depends on the parameters, in jumps that a derivative cannot see.
         return end._replace(x=without_derivative_if(refused, end.x, target))

@@ -11,7 +11,6 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxdiff import _checks, noise
-from jaxdiff._jaxpr.frozen import shapes_of
 from jaxdiff._jaxpr.mapping import in_lanes_under_vmap
 from jaxdiff._jaxpr.tracing import bounded_jit
 from jaxdiff._laws import Law
@@ -193,7 +192,7 @@ class Rule:
             raise ValueError("step moves one particle, but state holds several; use jax.vmap or jd.simulate")
         rule = self if args is None else dataclasses.replace(self, args=check_args(args))
         seed = noise.seed_words(key, "key")
-        return _step(args is None, Sealed(rule.frozen(shapes_of(state.position))), seed, state)
+        return _step(args is None, Sealed(rule.frozen(state.position)), seed, state)
 
 
 @bounded_jit
