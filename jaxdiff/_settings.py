@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import jax
 
+from jaxdiff._jaxpr.tracing import settled_scans
+
 
 @contextlib.contextmanager
 def own_settings() -> Iterator[None]:
@@ -14,6 +16,7 @@ def own_settings() -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
         jax.debug_nans(False),
         jax.debug_infs(False),
+        settled_scans(),
     ):
         yield
 

@@ -12,6 +12,7 @@ from jax import lax
 
 import jaxdiff as jd
 from jaxdiff import noise
+from jaxdiff._jaxpr.tracing import settled_scans
 from jaxdiff.ensemble import fused
 from tests import libraries
 from tests.h100 import as_if_on_gpu
@@ -25,6 +26,17 @@ def kernels_that_compile_quickly(monkeypatch):
     monkeypatch.setattr(fused, "_MOST_STEPS", 2)
 
 
+def own_scans(function):
+    """Under `jax_scan3` plain JAX is no oracle: its loops can lose their carry."""
+
+    def settled(*args, **options):
+        with settled_scans():
+            return function(*args, **options)
+
+    return settled
+
+
+@own_scans
 def euler(gradient, x0, streams):
     """Each particle's noise is that of its entry in `streams`."""
     draw = jax.vmap(noise.Draw(noise.GAUSSIAN, x0.shape[1]).once, (None, 0, None))
@@ -46,6 +58,7 @@ def on_gpu(stepper, x0):
         return simulated(stepper, x0)
 
 
+@own_scans
 def stepped(stepper, x0):
     def step(states, _):
         return jax.vmap(stepper.step, (None, 0))(SEED, states), None
@@ -77,6 +90,8 @@ def start(size):
 
 @pytest.mark.parametrize("name", libraries.POTENTIALS)
 def test_other_peoples_functions(name):
+    if name == "diffrax" and jax.config.jax_custom_vjp3:
+        pytest.skip("diffrax has no gradient under this flag, in plain JAX either")
     differentiate = jax.jacfwd if name in libraries.FORWARD_ONLY else jax.grad
     check_loops(libraries.POTENTIALS[name], start(2), (simulated, on_gpu, stepped), differentiate)
 

@@ -9,6 +9,7 @@ from jax.scipy.ndimage import map_coordinates
 import jaxdiff as jd
 from jaxdiff._jaxpr.frozen import freeze
 from jaxdiff._jaxpr.indices import check_indices
+from jaxdiff._settings import own_settings
 from tests.oracles import assert_same
 
 BONDS = np.array([[0, 1], [1, 2]])
@@ -42,6 +43,7 @@ MEANT = {
 }
 
 
+@own_settings()
 def check(function, size):
     check_indices("f", freeze(function, np.ones(size)))
 

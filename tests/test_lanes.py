@@ -8,6 +8,7 @@ from jax import lax
 
 from jaxdiff._jaxpr import vector_math
 from jaxdiff._jaxpr.lanes import map_lanes
+from jaxdiff._settings import own_settings
 from tests.oracles import assert_same
 
 RANDOM = np.random.default_rng(0)
@@ -49,6 +50,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+@own_settings()
 def test_values_and_gradients_are_those_of_vmap(function, float64):
     def both(x):
         return function(x), jax.grad(lambda x: jnp.sum(function(x) ** 2))(x)

@@ -14,6 +14,7 @@ import optax
 import pytest
 
 import jaxdiff as jd
+from jaxdiff._settings import own_settings
 from jaxdiff.ensemble import drivers, host
 from tests.oracles import assert_same, bowl, errors_from, quartic
 
@@ -178,7 +179,8 @@ def test_derivatives_are_those_of_bare_steps_with_and_without_the_guard_at_work(
             state = stepper(depth).step(jax.random.key(0), state)
             return state, state.position
 
-        return jax.lax.scan(step, stepper(depth).init(x0), length=21)[1][2::3].sum()
+        with own_settings():
+            return jax.lax.scan(step, stepper(depth).init(x0), length=21)[1][2::3].sum()
 
     ours, expected = (jax.jit(jax.value_and_grad(run, (0, 1))) for run in (simulated, stepped))
     for x0 in (0.5, 9.0):
@@ -354,6 +356,7 @@ print("matplotlib" in sys.modules or "orbax" in sys.modules)
 def test_ten_million_particles_fit_in_a_gigabyte_for_any_number_of_steps():
     program = """
 import jaxdiff as jd
+from jaxdiff._settings import own_settings
 for steps in (10, 10, 300):
     jd.simulate(jd.simulated_annealing(jd.potentials.quartic, 0.01, 2, 10), 1, steps, particles=10**7)
     print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])

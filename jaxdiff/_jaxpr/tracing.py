@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import dtypes
+from jax._src import config, dtypes
 from jax.extend.core import get_opaque_trace_state
 
 from jaxdiff._trees import flatten_exactly
@@ -27,6 +27,11 @@ def is_top_level() -> bool:
 def at_top_level() -> Any:
     """A context in which concrete arrays are computed at once, whatever is being traced around it."""
     return jax.core.eval_context()
+
+
+def settled_scans() -> Any:
+    """A context with the upgrade flag `jax_scan3` off. Its loops have no reverse mode yet, and can lose their carry."""
+    return config.scan3(False) if hasattr(config, "scan3") else contextlib.nullcontext()
 
 
 def trace(function: Callable, *args: Any) -> tuple[Any, Any]:
