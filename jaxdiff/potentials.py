@@ -72,6 +72,8 @@ def _lennard_jones(x: jax.Array) -> jax.Array:
     if x.size % 3 or x.size < 6 or (x.ndim > 1 and x.shape[-1] != 3):
         raise ValueError(f"lennard_jones takes three coordinates for each of two or more atoms, got shape {x.shape}")
     atoms = x.reshape(-1, 3)
+    if len(atoms) > 5000:  # their pairs would take gigabytes
+        raise ValueError(f"lennard_jones takes at most 5,000 atoms, got {len(atoms):,}")
     first, second = np.triu_indices(len(atoms), 1)
     attraction = jnp.sum((atoms[first] - atoms[second]) ** 2, axis=-1) ** -3
     return 4 * jnp.sum(attraction**2 - attraction)

@@ -1,4 +1,6 @@
+import gc
 import signal
+from pathlib import Path
 
 import jax
 import pytest
@@ -42,3 +44,13 @@ def shared_compilation_cache():
 def ctrl_c():
     """A shell starts background jobs with Ctrl-C ignored, and the tests that press it would never end."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def room_for_compiled_code():
+    """jax 0.10 maps each kernel into memory apart, and crashes when a process has the 65,530 maps that Linux allows."""
+    yield
+    maps = Path("/proc/self/maps")
+    if jax.__version_info__ < (0, 12) and maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
+        gc.collect()

@@ -213,7 +213,7 @@ def test_no_cache_keeps_the_users_data():
 
 
 def test_compiled_programs_are_bounded_and_the_least_used_goes(monkeypatch, compilations):
-    monkeypatch.setattr(tracing, "_MOST_PROGRAMS", 2)
+    monkeypatch.setattr(tracing, "MOST_PROGRAMS", 2)
     double = tracing.bounded_jit(lambda x: 2 * x)
     for size in (1, 2, 1, 3, 1, 2):
         assert np.sum(np.asarray(double(np.ones(size)))) == 2 * size

@@ -5,9 +5,8 @@ Compiled programs are found by it, with their numbers left out. A checkpoint sto
 
 import enum
 import re
-import types
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +16,7 @@ import numpy as np
 from jaxdiff._digests import digest, hash_sum, is_key, of_array, of_python
 from jaxdiff._jaxpr import interpreter
 from jaxdiff._jaxpr.primitives import CALLS, INDEXING, OWN_DERIVATIVES, is_runtime_check, name_of, params_of
+from jaxdiff._jaxpr.sameness import Same, SameCallback
 from jaxdiff._jaxpr.tracing import trace
 from jaxdiff._trees import is_traced
 
@@ -195,10 +195,10 @@ class _Reader:
         return self.object(primitive)
 
     def callback(self, function: Any) -> str:
-        return self.object(_Callback(function))
+        return self.object(SameCallback(function))
 
     def object(self, thing: Any) -> str:
-        self.objects.append((type(thing), _Same.unless_hashable(thing)))
+        self.objects.append((type(thing), Same.unless_hashable(thing)))
         return f"object {len(self.objects)}"
 
 
@@ -239,49 +239,6 @@ class _LastingReader(_Reader):
         if callable(thing):
             return of_python(thing)
         return type(thing).__name__ if isinstance(thing, jax.Ref) else _ADDRESS.sub("", repr(thing))
-
-
-class _Same:
-    """Equal only to itself. It is held, so that nothing else takes its place in memory."""
-
-    def __init__(self, thing: Any) -> None:
-        self.thing = thing
-        self.key: Any = id(thing)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    @classmethod
-    def unless_hashable(cls, thing: Any) -> Hashable:
-        """As in JAX's own caches, a parameter is known by its own equality if it has one."""
-        try:
-            hash(thing)
-        except TypeError:
-            return cls(thing)
-        return cls(thing) if isinstance(thing, jax.Ref) else thing
-
-
-class _Callback(_Same):
-    """Equal to one with the same code and variables. It reads them when it runs, so it is never stale."""
-
-    def __init__(self, function: Any) -> None:
-        self.thing, self.key = function, self._key(function)
-
-    def _key(self, thing: Any) -> Any:
-        if hasattr(thing, "callback_func"):
-            return self._key(thing.callback_func), thing.in_tree
-        if isinstance(thing, dict):
-            return tuple((name, self._key(value)) for name, value in thing.items())
-        if not isinstance(thing, types.FunctionType):
-            return type(thing), _Same.unless_hashable(thing)
-        cells = thing.__closure__ or ()
-        if str(thing.__module__).startswith("jax._src."):  # a wrapper, which is new in each trace
-            return thing.__code__, *(self._key(cell.cell_contents) for cell in cells)
-        defaults = (*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values())
-        return tuple(map(id, (thing.__code__, thing.__globals__, *cells, *defaults)))
 
 
 def is_array(value: Any) -> bool:

@@ -29,7 +29,9 @@ def body_of(traced: Any) -> Body:
     if isinstance(traced, Body):
         return traced
     jaxpr = getattr(traced, "jaxpr", traced)
-    return Body(jaxpr.constvars, jaxpr.invars, jaxpr.eqns, jaxpr.outvars, getattr(traced, "consts", ()))
+    if not hasattr(traced, "consts"):  # an open one, whose constants are given to it like inputs
+        return Body((), [*jaxpr.constvars, *jaxpr.invars], jaxpr.eqns, jaxpr.outvars, ())
+    return Body(jaxpr.constvars, jaxpr.invars, jaxpr.eqns, jaxpr.outvars, traced.consts)
 
 
 def with_constants(traced: Any, constants: Sequence) -> Body:

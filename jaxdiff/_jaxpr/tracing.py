@@ -13,7 +13,9 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxdiff._trees import flatten_exactly
 
-_MOST_PROGRAMS = 64  # for each of our jitted functions; one of `simulate`'s takes about 7 MB
+# For each of our jitted functions. One of `simulate`'s takes about 7 MB, and on jax 0.10 some hundred of the 65,530
+# memory maps that Linux allows a process.
+MOST_PROGRAMS = 24
 _converting = threading.RLock()
 
 
@@ -64,12 +66,12 @@ def converting_afresh() -> Iterator[None]:
 
 
 class bounded_jit:
-    """`jax.jit`, which keeps only the programs that were used last."""
+    """`jax.jit`, which keeps only the programs that were used last: so many for each of the `methods` that it serves."""
 
-    def __init__(self, function: Callable, static_argnums: int | tuple[int, ...] = (), **options: Any) -> None:
+    def __init__(self, function: Callable, static_argnums: Any = (), methods: int = 1, **options: Any) -> None:
         self._static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
 
-        @functools.lru_cache(maxsize=_MOST_PROGRAMS)
+        @functools.lru_cache(maxsize=methods * MOST_PROGRAMS)
         def jitted(key: tuple) -> Any:
             own = functools.wraps(function)(lambda *args: function(*args))  # JAX's caches die with it
             return jax.jit(own, static_argnums=self._static, **options)

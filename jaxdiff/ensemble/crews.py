@@ -73,7 +73,7 @@ class Threads:
         return self._join(self.plan, self.job, self.slabs, count)
 
 
-@functools.partial(bounded_jit, static_argnums=0)
+@functools.partial(bounded_jit, static_argnums=0, methods=3)
 def _call(method: Callable, plan: Plan, job: Sealed, *args: Any) -> Any:
     return method(plan.slabs(job.content), *(arg.content if isinstance(arg, Sealed) else arg for arg in args))
 
@@ -122,7 +122,7 @@ def _join(slabs: Slabs, slab_and_count: tuple) -> Particle:
     return slabs.join([slab], count)
 
 
-@functools.partial(bounded_jit, static_argnums=(0, 1, 2))
+@functools.partial(bounded_jit, static_argnums=(0, 1, 2), methods=3)
 def _call_on_mesh(function: Callable, in_spec: Any, out_spec: P, plan: Plan, job: Sealed, argument: Any) -> Any:
     def on_device(job: Sealed, argument: Any) -> Any:
         return function(plan.slabs(job.content), argument)

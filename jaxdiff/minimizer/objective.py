@@ -16,6 +16,7 @@ from jaxdiff._jaxpr.derivatives import value_and_gradient
 from jaxdiff._jaxpr.frozen import Frozen, Program, freeze
 from jaxdiff._jaxpr.indices import check_indices
 from jaxdiff._jaxpr.precision import in_precision
+from jaxdiff._jaxpr.tracing import MOST_PROGRAMS
 from jaxdiff._settings import full_precision
 from jaxdiff.minimizer.request import Request
 from jaxdiff.minimizer.space import Form, Space, make_space
@@ -89,7 +90,7 @@ def profile_of(objective: Frozen) -> Profile:
     return _profile(objective.program)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=MOST_PROGRAMS)
 def _profile(program: Program) -> Profile:
     work, widest = inspection.footprint(program.body, program.marks(0))
     may_refuse = inspection.has_runtime_checks(program.body)
