@@ -94,4 +94,4 @@ def scalar_result(name: str, value: Any) -> jax.Array:
         raise TypeError(f"{name} must return one number, but it returned {type(value).__name__}")
     if np.size(value) != 1:
         raise ValueError(f"{name} must return one number for one particle, but it returned shape {np.shape(value)}")
-    return jax.numpy.asarray(value).reshape(())
+    return value if isinstance(value, jax.Array) and not value.ndim else jax.numpy.asarray(value).reshape(())

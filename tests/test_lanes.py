@@ -80,3 +80,14 @@ def test_random_numbers_are_jaxs_own(double, partitionable):
     words = RANDOM.integers(0, 2**32, (2, 8), np.uint32)
     with jax.enable_x64(double), jax.threefry_partitionable(partitionable):
         jax.tree.map(np.testing.assert_array_equal, jax.jit(map_lanes(draw))(words), jax.vmap(draw, -1, -1)(words))
+
+
+@pytest.mark.parametrize("edge", [1.0, 0.0, -0.0, -2.0, 1.1e8, 1e300, np.inf, np.nan])
+def test_a_searchs_sines_and_powers_are_jaxs_up_to_round_off(edge, float64):
+    def function(x, exponent):
+        return jnp.sin(x), jnp.cos(x), x**exponent, jnp.isnan(jnp.arccos(jnp.cos(x)))
+
+    x, exponents = np.append(np.geomspace(1e-9, 1e7, 63), edge), np.linspace(-3, 3, 64)
+    ours = jax.jit(map_lanes(function, for_search=True))(x, exponents)
+    for found, expected in zip(ours, jax.vmap(function)(x, exponents), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-13)

@@ -21,7 +21,7 @@ from jaxdiff._jaxpr import interpreter, vector_math
 from jaxdiff._jaxpr.inspection import is_pure
 from jaxdiff._jaxpr.interpreter import bind, is_literal
 from jaxdiff._jaxpr.primitives import CALLS, MOVES, REDUCTIONS, has_only, name_of, names
-from jaxdiff._trees import PyTree
+from jaxdiff._trees import PyTree, for_all_mapped
 from jaxdiff.noise import Keys
 
 # XLA's reductions and matrix products are library calls that cost more than they save over so few terms.
@@ -57,8 +57,13 @@ def over_block(function: Callable, on_cpu: bool, differentiable: bool = False) -
     return map_lanes(function, differentiable) if on_cpu else jax.vmap(function, in_axes=-1, out_axes=-1)
 
 
-def map_lanes(function: Callable, differentiable: bool = False) -> Callable:
-    """Like `jax.vmap(function, in_axes=-1, out_axes=-1)`. Unless `differentiable`, custom derivatives are dropped."""
+def map_lanes(function: Callable, differentiable: bool = False, for_search: bool = False) -> Callable:
+    """Like `jax.vmap(function, in_axes=-1, out_axes=-1)`. Unless `differentiable`, custom derivatives are dropped.
+
+    `for_search` allows sines and powers in float64 that are off in their last digits, since XLA's take one number at a
+    time, and a search gets its final value from the plain function.
+    """
+    rules = _RULES | _SEARCH_RULES if for_search else _RULES
 
     def mapped(*args: PyTree) -> PyTree:
         leaves = jax.tree.leaves(args)
@@ -66,7 +71,7 @@ def map_lanes(function: Callable, differentiable: bool = False) -> Callable:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
         if is_pure(traced):
             lanes = leaves[0].shape[-1]
-            ends = _evaluate(traced, [Operand(leaf, True) for leaf in leaves], lanes, differentiable)
+            ends = _evaluate(traced, [Operand(leaf, True) for leaf in leaves], lanes, differentiable, rules)
             results = [end.spread(end.shape, lanes) for end in ends]
         else:
             results = jax.vmap(functools.partial(interpreter.evaluate, traced), -1, -1)(*leaves)
@@ -75,7 +80,7 @@ def map_lanes(function: Callable, differentiable: bool = False) -> Callable:
     return mapped
 
 
-def _evaluate(traced: Any, inputs: Sequence[Operand], lanes: int, differentiable: bool) -> list[Operand]:
+def _evaluate(traced: Any, inputs: Sequence[Operand], lanes: int, differentiable: bool, rules: dict) -> list[Operand]:
     body = interpreter.body_of(traced)
     equations, uses = _needed(body)
 
@@ -86,7 +91,7 @@ def _evaluate(traced: Any, inputs: Sequence[Operand], lanes: int, differentiable
 
     def apply(equation: Any, operands: list[Operand]) -> list[Operand]:
         with equation.ctx.manager:
-            return list(map(kept, equation.outvars, _apply(equation, operands, lanes, differentiable)))
+            return list(map(kept, equation.outvars, _apply(equation, operands, lanes, differentiable, rules)))
 
     inputs = list(map(kept, body.invars, inputs))
     return interpreter.interpret(body._replace(eqns=equations), inputs, apply, lambda value, _: Operand(value, False))
@@ -113,17 +118,17 @@ def _needed(jaxpr: Any) -> tuple[list[Any], collections.Counter]:
     return needed[::-1], uses
 
 
-def _apply(equation: Any, operands: list[Operand], lanes: int, differentiable: bool) -> list[Operand]:
+def _apply(equation: Any, operands: list[Operand], lanes: int, differentiable: bool, rules: dict) -> list[Operand]:
     name, arrays = name_of(equation), [operand.array for operand in operands]
     mapped = any(operand.mapped for operand in operands)
     as_written = differentiable and name in _OWN_DERIVATIVES
     if mapped and name == "custom_jvp_call" and (formula := _formula_of(equation)):
         return [Operand(formula(*arrays), True, _WORTH_STORING)]
     if mapped and name in CALLS and not as_written:
-        return _evaluate(equation.params[CALLS[name]], operands, lanes, differentiable)
+        return _evaluate(equation.params[CALLS[name]], operands, lanes, differentiable, rules)
     if mapped:
-        has_rule = name in _RULES and not as_written and has_only(equation, _PARAMETERS)
-        results = _RULES[name](equation, lanes, *operands) if has_rule else None
+        has_rule = name in rules and not as_written and has_only(equation, _PARAMETERS)
+        results = rules[name](equation, lanes, *operands) if has_rule else None
         if results is None:
             axes = [-1 if operand.mapped else None for operand in operands]
             results = jax.vmap(functools.partial(bind, equation), axes, -1)(*arrays)
@@ -279,6 +284,23 @@ def _power(equation: Any, lanes: int, x: Operand, exponent: Operand) -> jax.Arra
     return _elementwise(equation, lanes, x, exponent)
 
 
+def _quick_sine(formula: Callable, equation: Any, lanes: int, x: Operand) -> jax.Array | None:
+    if x.array.dtype != np.float64:
+        return None
+    in_reach = abs(x.array).max(initial=0) <= vector_math.REACH[np.float64]
+    return lax.cond(
+        for_all_mapped(in_reach), lambda x: formula(x).clip(-1, 1), functools.partial(bind, equation), x.array
+    )
+
+
+def _quick_power(equation: Any, lanes: int, x: Operand, exponent: Operand) -> jax.Array:
+    if _is_constant(exponent.array) or {atom.aval.dtype for atom in equation.invars} != {np.dtype(np.float64)}:
+        return _power(equation, lanes, x, exponent)
+    base, power = (operand.spread(_shape(equation), lanes) for operand in (x, exponent))
+    is_usual = ((base > 0) & (base < jnp.inf) & jnp.isfinite(power)).all()
+    return lax.cond(for_all_mapped(is_usual), lambda x, y: jnp.exp(y * jnp.log(x)), lax.pow, base, power)
+
+
 # Enough to see through the derivative of x ** constant.
 _FOLDED: dict[str, Callable] = {"add": np.add, "sub": np.subtract, "convert_element_type": np.asarray}
 
@@ -307,4 +329,9 @@ _RULES: dict[str, Callable] = {
     "random_bits": _random_bits,
     "random_split": _random_split,
     "pow": _power,
+}
+_SEARCH_RULES: dict[str, Callable] = {
+    "sin": functools.partial(_quick_sine, vector_math.sin),
+    "cos": functools.partial(_quick_sine, vector_math.cos),
+    "pow": _quick_power,
 }

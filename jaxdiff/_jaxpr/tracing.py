@@ -66,7 +66,7 @@ def converting_afresh() -> Iterator[None]:
 
 
 class bounded_jit:
-    """`jax.jit`, which keeps only the programs that were used last: so many for each of the `methods` that it serves."""
+    """`jax.jit`, which keeps only the programs used last: so many for each of the `methods` that it serves."""
 
     def __init__(self, function: Callable, static_argnums: Any = (), methods: int = 1, **options: Any) -> None:
         self._static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+REACH = {np.float32: 1e4, np.float64: 1e8}  # of the sine and the cosine
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 
 
@@ -34,7 +35,7 @@ def _shifted_sine(x: jax.Array, shift: jax.Array, parity: jax.Array) -> jax.Arra
     single = x.dtype == np.float32
     for piece in _pieces_of_pi(bits=11 if single else 25):
         x = x - shift * piece
-    x = jnp.where(abs(parity) <= (1e4 if single else 1e8) / math.pi + 1, x, jnp.nan)
+    x = jnp.where(abs(parity) <= REACH[x.dtype.type] / math.pi + 1, x, jnp.nan)
     if single:
         coefficients = [-0.1666666, 8.33307329e-3, -1.98099099e-4, 2.60605873e-6]
     else:

@@ -94,7 +94,11 @@ def _problems(request: Request, objective: Frozen, space: Space, brake: Brake) -
         target = np.nextafter(target, space.dtype.type(-np.inf))
 
     def on(device: Any) -> Problem:
-        placed, box = jax.device_put((objective, space), device)
+        # A few numbers reach a CPU's loop sooner as they are.
+        is_light = device.platform == "cpu" and all(
+            type(x) is np.ndarray and x.size < 1000 for x in jax.tree.leaves(objective)
+        )
+        placed, box = objective if is_light else jax.device_put(objective, device), jax.device_put(space, device)
         return Problem(placed, profile_of(objective), box, device, target, brake)
 
     if device.platform == "cpu" and len(jax.local_devices(backend="cpu")) == 1:

@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxdiff._jaxpr.derivatives import value_and_gradient
 from jaxdiff._jaxpr.frozen import Frozen, hoisted
-from jaxdiff._jaxpr.lanes import over_block
+from jaxdiff._jaxpr.lanes import map_lanes
 from jaxdiff.minimizer.move import Dice, Move, Probe
 from jaxdiff.minimizer.space import Space
 
@@ -66,9 +66,10 @@ def evaluate(move: Move, objective: Frozen, points: jax.Array, on_cpu: bool) -> 
     def value(x: jax.Array) -> jax.Array:
         return objective(x, ())
 
-    return over_block(lambda x: value_and_gradient(value, x) if move.needs_gradients else (value(x), None), on_cpu)(
-        points
-    )
+    def at_one(x: jax.Array) -> tuple[jax.Array, Any]:
+        return value_and_gradient(value, x) if move.needs_gradients else (value(x), None)
+
+    return (map_lanes(at_one, for_search=True) if on_cpu else jax.vmap(at_one, -1, -1))(points)
 
 
 def learn(

@@ -56,7 +56,7 @@ def trace(fun: Callable, args: tuple, space: Space, form: Form, *inputs: Any) ->
         result = _checks.scalar_result("fun", _call(fun, form.unflatten(x), *inputs, *args))
         if jnp.iscomplexobj(result):
             raise TypeError(f"fun must be real, but it returned {result.dtype}")
-        return result.astype(x.dtype)
+        return result if jax.typeof(result) == jax.typeof(x).update(shape=()) else result.astype(x.dtype)
 
     point = jax.ShapeDtypeStruct((space.size,), space.dtype)
     with contextlib.nullcontext() if jax.default_backend() == "cpu" else full_precision():

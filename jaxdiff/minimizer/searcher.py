@@ -117,6 +117,8 @@ def _compiled(problem: Problem, inputs: tuple) -> _Loop:
     program, device, (sealed, *_) = problem.objective.program, problem.device, inputs[0]
     numbers, structure = flatten_exactly(sealed)
     key = (structure, tuple(map(jax.typeof, numbers)), problem.space.wraps, device)
+    if key in (executables := problem.profile.executables):
+        return executables[key]
 
     def unpack(data: tuple) -> tuple[Move, Frozen, Space]:
         move, scalars, arrays, space = data
@@ -133,7 +135,6 @@ def _compiled(problem: Problem, inputs: tuple) -> _Loop:
         end = evaluator.advance(move, objective, space, now, orders, device.platform == "cpu")
         return end, move.is_paused(end.state)
 
-    executables = problem.profile.executables
     with _compiling.setdefault(type(sealed.content), threading.Lock()):
         if key not in executables:
             shapes = begin.eval_shape(*inputs)
