@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdiff import _digests
@@ -14,13 +15,12 @@ from jaxdiff.ensemble.job import Job
 from jaxdiff.ensemble.present import FrozenWatcher
 from jaxdiff.ensemble.run import Outcome
 from jaxdiff.observe import ScaledMoments
-from jaxdiff.steppers.euler import potential_at
 
 
 def digest_call(path: str, function: Callable, args: tuple) -> str:
     traces = [trace_call(function, args)]
     if path == "stepper.potential" and format_1.has_users_derivative(traces[0]):
-        gradient = jax.grad(lambda potential, x, args: 1.0 * potential_at(potential, x, args), 1)
+        gradient = jax.grad(lambda potential, x, args: 1.0 * jnp.asarray(potential(x, *args)).reshape(()), 1)
         traces.append(trace_call(gradient, (args[0], args[1], args[2:])))
     return _digests.digest([format_1.of_program(traced) for traced in traces])
 
