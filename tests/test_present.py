@@ -180,7 +180,7 @@ def test_an_inner_lambda_that_is_new_in_each_trace_compiles_nothing(measure, com
     call = after_a_step(jd.robbins_monro(measure, 1.0, 1.0))
     call()
     compilations.clear()
-    assert call() == 0
+    assert float(call()) == 0
     assert not compilations
 
 
